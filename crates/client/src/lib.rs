@@ -1,0 +1,79 @@
+//! The blocking client that every command uses.
+//!
+//! A call keeps its request id when it is sent again, so the client may retry through the restart
+//! of any daemon without doing anything twice.
+
+mod discover;
+mod patience;
+mod queries;
+mod session;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use drover_model::{Refusal, RefusalKind};
+use drover_wire::call::{Reply, Request};
+use drover_wire::frame::FrameError;
+
+pub use patience::Patience;
+pub use queries::JobWithSteps;
+pub use session::Session;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("no cluster is running at {}; start it with `drover up`", .socket.display())]
+    NotRunning { socket: PathBuf },
+    #[error("the cluster at {} does not answer ({cause}); see `drover status`, and restart it with `drover up`", .socket.display())]
+    Unreachable { socket: PathBuf, cause: String },
+    #[error("cannot find a cluster: {0}")]
+    NoCluster(String),
+    #[error(transparent)]
+    Protocol(#[from] FrameError),
+    #[error(
+        "the controller gave a reply that does not fit the request; run the same Drover release everywhere"
+    )]
+    UnexpectedReply,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Error {
+    pub fn refusal_kind(&self) -> Option<RefusalKind> {
+        match self {
+            Self::Refused(refusal) => Some(refusal.kind),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Client {
+    socket: PathBuf,
+    patience: Patience,
+}
+
+impl Client {
+    pub fn at(socket: impl Into<PathBuf>) -> Self {
+        Self { socket: socket.into(), patience: Patience::of_this_process() }
+    }
+
+    pub fn with_patience(self, patience: Patience) -> Self {
+        Self { patience, ..self }
+    }
+
+    pub fn socket(&self) -> &Path {
+        &self.socket
+    }
+
+    /// Makes a call that has one reply.
+    pub fn call(&self, request: Request) -> Result<Reply, Error> {
+        self.open(request)?.next_reply()
+    }
+
+    /// Starts a call that has a stream of replies.
+    pub fn open(&self, request: Request) -> Result<Session, Error> {
+        Session::open(self.clone(), request)
+    }
+}

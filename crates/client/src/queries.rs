@@ -1,0 +1,68 @@
+//! Typed forms of the calls that several commands make.
+
+use drover_model::{Job, JobAction, JobFilter, JobRef, Refusal, Step};
+use drover_wire::call::{ClusterStatus, History, Listing, Reply, Request, Row};
+
+use crate::{Client, Error};
+
+#[derive(Debug, Clone)]
+pub struct JobWithSteps {
+    pub job: Job,
+    pub steps: Vec<Step>,
+}
+
+impl Client {
+    pub fn cluster(&self) -> Result<ClusterStatus, Error> {
+        match self.call(Request::Cluster)? {
+            Reply::Cluster(status) => Ok(*status),
+            _ => Err(Error::UnexpectedReply),
+        }
+    }
+
+    /// Waiting, running and recently finished jobs, in order of id.
+    pub fn jobs(&self, filter: JobFilter) -> Result<Vec<Job>, Error> {
+        Ok(self.list(filter, None, false)?.into_iter().map(|entry| entry.job).collect())
+    }
+
+    /// Gathers every page of a [`Listing`].
+    pub fn list(
+        &self,
+        filter: JobFilter,
+        history: Option<History>,
+        with_steps: bool,
+    ) -> Result<Vec<JobWithSteps>, Error> {
+        let mut listing = Listing { filter, history, with_steps, after: None };
+        let mut entries: Vec<JobWithSteps> = Vec::new();
+        loop {
+            let Reply::Rows { rows, next } = self.call(Request::List(Box::new(listing.clone())))?
+            else {
+                return Err(Error::UnexpectedReply);
+            };
+            for row in rows {
+                match (row, entries.last_mut()) {
+                    (Row::Job(job), _) => {
+                        entries.push(JobWithSteps { job: *job, steps: Vec::new() })
+                    }
+                    (Row::Step(step), Some(entry)) => entry.steps.push(*step),
+                    (Row::Step(_), None) => return Err(Error::UnexpectedReply),
+                }
+            }
+            if next.is_none() {
+                return Ok(entries);
+            }
+            listing.after = next;
+        }
+    }
+
+    /// Returns the jobs that the action was refused for.
+    pub fn act(
+        &self,
+        filter: JobFilter,
+        action: JobAction,
+    ) -> Result<Vec<(JobRef, Refusal)>, Error> {
+        match self.call(Request::Act { filter, action })? {
+            Reply::Acted { refused, .. } => Ok(refused),
+            _ => Err(Error::UnexpectedReply),
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! One call and its replies, across as many connections as it takes.
+
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use drover_model::{JobKind, RefusalKind, RunId};
+use drover_wire::call::{Call, Follow, Reply, Request, RequestId};
+use drover_wire::frame::{self, FrameBuffer, FrameError};
+use drover_wire::{Opening, socket};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::{Client, Error, Patience};
+
+/// Either block in [`Session::next_reply`], or poll [`Session::descriptor`] beside other work and
+/// call [`Session::advance`].
+pub struct Session {
+    client: Client,
+    call: Call,
+    link: Link,
+    failing_since: Option<Instant>,
+}
+
+enum Link {
+    Up { stream: UnixStream, frames: FrameBuffer },
+    Down { retry_at: Instant },
+}
+
+impl Session {
+    pub(crate) fn open(client: Client, request: Request) -> Result<Self, Error> {
+        let mut id = [0; 16];
+        rustix::rand::getrandom(&mut id, rustix::rand::GetRandomFlags::empty())
+            .map_err(io::Error::from)?;
+        let call = Call { id: RequestId(id), request };
+        let link = Link::Down { retry_at: Instant::now() };
+        let mut session = Self { client, call, link, failing_since: None };
+        session.connect()?;
+        Ok(session)
+    }
+
+    pub fn next_reply(&mut self) -> Result<Reply, Error> {
+        loop {
+            if let Some(reply) = self.advance()? {
+                return Ok(reply);
+            }
+            let timeout = self.retry_in().and_then(|pause| Timespec::try_from(pause).ok());
+            let mut readable = self
+                .descriptor()
+                .map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN));
+            match poll(readable.as_mut_slice(), timeout.as_ref()) {
+                Ok(_) | Err(rustix::io::Errno::INTR) => {}
+                Err(errno) => return Err(io::Error::from(errno).into()),
+            }
+        }
+    }
+
+    /// Readable when there may be a reply. None while the connection is down.
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        match &self.link {
+            Link::Up { stream, .. } => Some(stream.as_fd()),
+            Link::Down { .. } => None,
+        }
+    }
+
+    /// While the connection is down, how soon `advance` should be called.
+    pub fn retry_in(&self) -> Option<Duration> {
+        match self.link {
+            Link::Up { .. } => None,
+            Link::Down { retry_at } => Some(retry_at.saturating_duration_since(Instant::now())),
+        }
+    }
+
+    /// The next reply, if one can be had without waiting. Call it until it gives none before
+    /// polling again, and stop after the stream's last reply.
+    pub fn advance(&mut self) -> Result<Option<Reply>, Error> {
+        if self.retry_in() == Some(Duration::ZERO) {
+            self.connect()?;
+        }
+        let Link::Up { stream, frames } = &mut self.link else { return Ok(None) };
+        match frames.read(&*stream) {
+            Ok(Reply::Refused(refusal)) if refusal.kind == RefusalKind::Unreachable => {
+                self.lose(refusal.detail)?
+            }
+            Ok(Reply::Refused(refusal)) => return Err(refusal.into()),
+            Ok(reply) => {
+                self.failing_since = None;
+                self.note(&reply);
+                return Ok(Some(reply));
+            }
+            Err(FrameError::Io(error)) if error.kind() == io::ErrorKind::WouldBlock => {}
+            Err(error) if error.is_transient() => self.lose(error.to_string())?,
+            Err(error) => return Err(error.into()),
+        }
+        Ok(None)
+    }
+
+    /// Once a job or step exists, a new connection follows it and no longer asks for it: the
+    /// controller remembers request ids for minutes, and a job may run for weeks.
+    fn note(&mut self, reply: &Reply) {
+        let follow = match (reply, &self.call.request) {
+            (Reply::Submitted { job, .. }, Request::Submit(submission))
+                if submission.spec.kind != JobKind::Batch =>
+            {
+                Follow { run: RunId { job: *job, attempt: 0 }, step: None }
+            }
+            (Reply::StepStarted(key), _) => Follow { run: key.run, step: Some(key.step) },
+            _ => return,
+        };
+        self.call.request = Request::Follow(follow);
+    }
+
+    fn connect(&mut self) -> Result<(), Error> {
+        let mut opening = Vec::new();
+        frame::encode(&Opening::Call(Box::new(self.call.clone())), &mut opening)?;
+        let sent = socket::connect(&self.client.socket).and_then(|mut stream| {
+            stream.write_all(&opening)?;
+            stream.set_nonblocking(true)?;
+            Ok(stream)
+        });
+        let socket = self.client.socket.clone();
+        match sent {
+            Ok(stream) => self.link = Link::Up { stream, frames: FrameBuffer::default() },
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Err(Error::NotRunning { socket });
+            }
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                let detail = format!(
+                    "the cluster at {} serves another user; start your own with `drover up`",
+                    socket.display()
+                );
+                return Err(RefusalKind::PermissionDenied.because(detail).into());
+            }
+            Err(error) => self.lose(error.to_string())?,
+        }
+        Ok(())
+    }
+
+    fn lose(&mut self, cause: String) -> Result<(), Error> {
+        let patience = match self.call.request {
+            Request::Follow(_) | Request::Wait(_) => Patience::Endless,
+            _ => self.client.patience,
+        };
+        let since = *self.failing_since.get_or_insert_with(Instant::now);
+        let pause = patience
+            .pause(since)
+            .ok_or_else(|| Error::Unreachable { socket: self.client.socket.clone(), cause })?;
+        self.link = Link::Down { retry_at: Instant::now() + pause };
+        Ok(())
+    }
+}

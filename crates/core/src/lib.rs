@@ -1,0 +1,1 @@
+//! The cluster's state machine and scheduler, with no I/O or clock.

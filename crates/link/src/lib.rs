@@ -1,0 +1,1 @@
+//! What the daemons share: connections, the door for commands and the stdio relay.

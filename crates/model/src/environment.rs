@@ -1,0 +1,160 @@
+//! The variables that tell a script or task about its job.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use crate::{Bytes, Job, Memory, Step, StepId, hostlist};
+
+/// A set of variables; setting one replaces its earlier value.
+#[derive(Debug, Clone, Default)]
+pub struct Environment(BTreeMap<Bytes, Bytes>);
+
+impl Environment {
+    /// From `NAME=value` entries.
+    pub fn from_entries(entries: &[Bytes]) -> Self {
+        let split = |entry: &Bytes| {
+            let equals = entry.iter().position(|&byte| byte == b'=')?;
+            Some((entry[..equals].into(), entry[equals + 1..].into()))
+        };
+        Self(entries.iter().filter_map(split).collect())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Bytes, &Bytes)> {
+        self.0.iter()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Bytes> {
+        self.0.get(&name.into())
+    }
+
+    pub fn set_bytes(&mut self, name: impl Into<Bytes>, value: Bytes) {
+        self.0.insert(name.into(), value);
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Display) {
+        self.set_bytes(name, value.to_string().into());
+    }
+
+    /// Removes the variable when there is no value, so that one left by an enclosing job cannot
+    /// pass for this job's.
+    fn set_or_remove(&mut self, name: &str, value: Option<impl Into<Bytes>>) {
+        match value {
+            Some(value) => self.set_bytes(name, value.into()),
+            None => drop(self.0.remove(&name.into())),
+        }
+    }
+
+    fn set_number(&mut self, name: &str, value: Option<impl Display>) {
+        self.set_or_remove(name, value.map(|value| value.to_string()));
+    }
+
+    /// What `salloc`'s command and a batch script learn about the allocation.
+    pub fn describe_allocation(&mut self, job: &Job, cluster: &str) {
+        self.describe_job(job, cluster);
+        let resources = &job.spec.resources;
+        let tasks = job.allocation().iter().map(|share| share.tasks);
+        let counted = resources.tasks.is_some() || resources.tasks_per_node.is_some();
+        let task_count = counted.then(|| tasks.clone().sum::<u32>());
+        self.set_number("SLURM_NTASKS", task_count);
+        self.set_number("SLURM_NPROCS", task_count);
+        self.set("SLURM_NNODES", job.allocation().len());
+        self.set("SLURM_TASKS_PER_NODE", repeat_counts(tasks));
+        self.set_number("SLURM_NTASKS_PER_NODE", resources.tasks_per_node);
+        self.set_number("SLURM_NTASKS_PER_SOCKET", resources.tasks_per_socket);
+        self.set_number("SLURM_NTASKS_PER_CORE", resources.tasks_per_core);
+        self.set_number("SLURM_THREADS_PER_CORE", resources.threads_per_core);
+        self.set_number("SLURM_CPUS_PER_TASK", resources.cpus_per_task);
+        self.set_number("SLURM_OVERCOMMIT", resources.overcommit.then_some(1));
+        let memory = resources.memory.or(job.needs.default_memory_per_cpu_mb.map(Memory::PerCpu));
+        let (per_node, per_cpu) = match memory {
+            Some(Memory::PerNode(0)) => {
+                (job.allocation().iter().map(|share| share.memory_mb).min(), None)
+            }
+            Some(Memory::PerNode(megabytes)) => (Some(megabytes), None),
+            Some(Memory::PerCpu(megabytes)) => (None, Some(megabytes)),
+            None => (None, None),
+        };
+        self.set_number("SLURM_MEM_PER_NODE", per_node);
+        self.set_number("SLURM_MEM_PER_CPU", per_cpu);
+        self.0.retain(|name, _| !name.starts_with(b"SLURM_STEP"));
+    }
+
+    /// What every task of a step's part on one node learns. A batch script is such a task.
+    pub fn describe_step(&mut self, job: &Job, step: &Step, node_id: usize, cluster: &str) {
+        let Some(part) = step.parts.get(node_id) else { return };
+        match step.key.step {
+            StepId::Batch => self.describe_allocation(job, cluster),
+            StepId::Numbered(number) => {
+                self.describe_job(job, cluster);
+                let tasks_per_node = repeat_counts(step.parts.iter().map(|part| part.ranks.len()));
+                self.set_each(&["SLURM_STEP_ID", "SLURM_STEPID"], number);
+                self.set("SLURM_STEP_NODELIST", hostlist::compress(step.nodes()));
+                self.set_each(&["SLURM_STEP_NUM_NODES", "SLURM_NNODES"], step.parts.len());
+                self.set_each(
+                    &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", "SLURM_NPROCS"],
+                    step.task_count(),
+                );
+                self.set_each(
+                    &["SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE"],
+                    tasks_per_node,
+                );
+                if let Some(cpus) = step.spec.resources.cpus_per_task {
+                    self.set("SLURM_CPUS_PER_TASK", cpus);
+                }
+            }
+        }
+        let ranks: Vec<String> = part.ranks.iter().map(|rank| rank.to_string()).collect();
+        self.set("SLURM_GTIDS", ranks.join(","));
+        self.set("SLURM_NODEID", node_id);
+        self.set("SLURM_CPUS_ON_NODE", part.cpus.len());
+        self.set_each(&["SLURMD_NODENAME", "SLURM_TOPOLOGY_ADDR"], &part.node);
+        self.set("SLURM_TOPOLOGY_ADDR_PATTERN", "node");
+    }
+
+    fn describe_job(&mut self, job: &Job, cluster: &str) {
+        let spec = &job.spec;
+        self.set_each(&["SLURM_JOB_ID", "SLURM_JOBID"], job.id);
+        self.set_bytes("SLURM_JOB_NAME", spec.name.clone());
+        self.set_each(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"], hostlist::compress(job.nodes()));
+        self.set("SLURM_JOB_NUM_NODES", job.allocation().len());
+        self.set(
+            "SLURM_JOB_CPUS_PER_NODE",
+            repeat_counts(job.allocation().iter().map(|share| share.cpus.len())),
+        );
+        self.set("SLURM_JOB_PARTITION", job.partitions().join(","));
+        self.set("SLURM_JOB_USER", &job.owner.name);
+        self.set("SLURM_JOB_UID", job.owner.uid);
+        self.set("SLURM_JOB_GID", job.owner.gid);
+        self.set("SLURM_CLUSTER_NAME", cluster);
+        self.set_bytes("SLURM_SUBMIT_DIR", spec.submit_dir.clone());
+        self.set("SLURM_SUBMIT_HOST", &spec.submit_host);
+        self.set_or_remove("SLURM_JOB_ACCOUNT", spec.account.clone());
+        self.set_or_remove("SLURM_JOB_QOS", spec.qos.clone());
+        self.set_number("SLURM_RESTART_COUNT", (job.attempt > 0).then_some(job.attempt));
+        self.set_number("SLURM_JOB_START_TIME", job.run().map(|run| run.started.seconds()));
+        self.set_number("SLURM_JOB_END_TIME", job.limit_expires().map(|end| end.seconds()));
+        let extent = job.array.as_ref().map(|part| part.extent);
+        self.set_number("SLURM_ARRAY_JOB_ID", job.array.as_ref().map(|part| part.array));
+        self.set_number("SLURM_ARRAY_TASK_ID", job.array_task());
+        self.set_number("SLURM_ARRAY_TASK_MIN", extent.map(|extent| extent.min));
+        self.set_number("SLURM_ARRAY_TASK_MAX", extent.map(|extent| extent.max));
+        self.set_number("SLURM_ARRAY_TASK_STEP", extent.map(|extent| extent.step));
+        self.set_number("SLURM_ARRAY_TASK_COUNT", extent.map(|extent| extent.count));
+    }
+
+    fn set_each(&mut self, names: &[&str], value: impl Display) {
+        for name in names {
+            self.set(name, &value);
+        }
+    }
+}
+
+/// `2,2,2,1` as `2(x3),1`.
+pub fn repeat_counts(counts: impl Iterator<Item = u32>) -> String {
+    let counts: Vec<u32> = counts.collect();
+    let describe = |run: &[u32]| match run.len() {
+        1 => run[0].to_string(),
+        times => format!("{}(x{times})", run[0]),
+    };
+    counts.chunk_by(|a, b| a == b).map(describe).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,46 @@
+//! Ids, specifications and records shared by every part of Drover. No I/O.
+//!
+//! These types are stored and sent as CBOR with numbered fields. To stay readable across versions,
+//! never change or reuse a number, and make a new field an `Option` or mark it `#[cbor(default)]`.
+
+mod bytes;
+mod dependency;
+pub mod environment;
+mod exit;
+pub mod file_pattern;
+mod filter;
+pub mod hostlist;
+mod id;
+mod index_set;
+mod job;
+mod job_spec;
+pub mod limits;
+mod node;
+mod payload;
+mod refusal;
+mod resources;
+mod settings;
+mod shared;
+mod step;
+mod step_spec;
+mod time;
+mod update;
+
+pub use bytes::*;
+pub use dependency::*;
+pub use exit::*;
+pub use filter::*;
+pub use id::*;
+pub use index_set::*;
+pub use job::*;
+pub use job_spec::*;
+pub use node::*;
+pub use payload::*;
+pub use refusal::*;
+pub use resources::*;
+pub use settings::*;
+pub use shared::*;
+pub use step::*;
+pub use step_spec::*;
+pub use time::*;
+pub use update::*;

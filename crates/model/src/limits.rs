@@ -1,0 +1,17 @@
+//! Bounds on what a user or peer may send. Each is far above real use.
+
+pub const SCRIPT_BYTES: usize = 16 << 20;
+/// The environment, and separately the command line, of one job or step.
+pub const ENVIRONMENT_BYTES: usize = 4 << 20;
+/// A job's or step's options, encoded: names, paths, node lists and dependencies together.
+pub const SPEC_BYTES: usize = 1 << 20;
+/// A name, comment, account or other label.
+pub const LABEL_BYTES: usize = 4096;
+/// One more than the highest array index.
+pub const ARRAY_SIZE: u32 = 4_000_001;
+pub const HOSTLIST_NAMES: usize = 1 << 20;
+pub const HOST_NAME_BYTES: usize = 255;
+pub const TASKS_PER_NODE: u32 = 4096;
+pub const TASKS_PER_STEP: u32 = 1 << 20;
+pub const CPUS_PER_NODE: u32 = 1 << 16;
+pub const FRAME_BYTES: usize = 64 << 20;

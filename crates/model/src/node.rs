@@ -1,0 +1,196 @@
+//! Nodes: what they have, and whether they take work.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::ops::Deref;
+
+use minicbor::{CborLen, Decode, Encode};
+
+use crate::{Timestamp, hostlist};
+
+/// Ordered as people count: `n2` comes before `n10`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Encode, Decode, CborLen)]
+#[cbor(transparent)]
+pub struct NodeName(#[n(0)] String);
+
+impl Ord for NodeName {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let key = |name| {
+            let (text, digits) = hostlist::split_number(name);
+            (text, digits.len(), digits)
+        };
+        key(self).cmp(&key(other))
+    }
+}
+
+impl PartialOrd for NodeName {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Deref for NodeName {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl AsRef<str> for NodeName {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<String> for NodeName {
+    fn from(name: String) -> Self {
+        Self(name)
+    }
+}
+
+impl From<&str> for NodeName {
+    fn from(name: &str) -> Self {
+        Self(name.to_owned())
+    }
+}
+
+impl fmt::Display for NodeName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A node's CPUs are numbered from 0 by socket, then core, then thread. Its agent maps these
+/// numbers to the kernel's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct Topology {
+    #[n(0)]
+    pub sockets: u32,
+    #[n(1)]
+    pub cores_per_socket: u32,
+    #[n(2)]
+    pub threads_per_core: u32,
+}
+
+impl Topology {
+    pub fn cores(self) -> u32 {
+        self.sockets.saturating_mul(self.cores_per_socket)
+    }
+
+    pub fn cpus(self) -> u32 {
+        self.cores().saturating_mul(self.threads_per_core)
+    }
+}
+
+/// What an agent reports about its machine.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct NodeFacts {
+    /// The machine's host name, which several nodes may share.
+    #[n(0)]
+    pub host: String,
+    #[n(1)]
+    pub topology: Topology,
+    #[n(2)]
+    pub memory_mb: u64,
+    #[n(3)]
+    pub tmp_disk_mb: u64,
+    #[n(4)]
+    pub architecture: String,
+    #[n(5)]
+    pub kernel: String,
+    #[n(6)]
+    pub version: String,
+    /// The kernel's boot id. When it changes, whatever ran on the node is gone.
+    #[n(7)]
+    pub boot_id: String,
+    #[n(8)]
+    pub booted: Timestamp,
+    #[n(9)]
+    pub agent_started: Timestamp,
+    #[n(10)]
+    pub agent_pid: u32,
+    /// How processes are tracked: `cgroup` or `subreaper`.
+    #[n(11)]
+    pub proctrack: String,
+    #[n(12)]
+    pub enforces_memory: bool,
+}
+
+/// Why a node takes no new jobs.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct Outage {
+    #[n(0)]
+    pub kind: OutageKind,
+    #[n(1)]
+    pub reason: crate::Bytes,
+    #[n(2)]
+    pub since: Timestamp,
+    /// The name of the user who asked for it; none when Drover decided.
+    #[n(3)]
+    pub by: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]
+pub enum OutageKind {
+    /// Running jobs finish.
+    #[n(0)]
+    Drain,
+    /// Running jobs are ended or requeued.
+    #[n(1)]
+    Down,
+}
+
+/// What is stored about a node.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct Node {
+    #[n(0)]
+    pub name: NodeName,
+    #[n(1)]
+    pub facts: NodeFacts,
+    #[n(2)]
+    pub outage: Option<Outage>,
+    /// Set with `scontrol`, in place of the configured ones.
+    #[n(3)]
+    pub features: Option<Vec<String>>,
+    #[n(4)]
+    pub weight: Option<u32>,
+    #[n(5)]
+    pub comment: Option<crate::Bytes>,
+}
+
+/// A node as commands see it.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct NodeStatus {
+    #[n(0)]
+    pub node: Node,
+    /// Whether its agent is connected.
+    #[n(1)]
+    pub responding: bool,
+    #[n(2)]
+    pub features: Vec<String>,
+    #[n(3)]
+    pub weight: u32,
+    #[n(4)]
+    pub partitions: Vec<String>,
+    #[n(5)]
+    pub allocated_cpus: u32,
+    #[n(6)]
+    pub allocated_memory_mb: u64,
+    /// Whether a job that has ended still has processes here.
+    #[n(7)]
+    pub completing: bool,
+    #[n(8)]
+    pub last_busy: Option<Timestamp>,
+    #[n(9)]
+    pub load: Option<NodeLoad>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct NodeLoad {
+    /// The five-minute load average, times 100.
+    #[n(0)]
+    pub cpu_load: u32,
+    #[n(1)]
+    pub free_memory_mb: u64,
+}

@@ -1,0 +1,115 @@
+//! A cluster's configuration, once read and checked.
+
+use minicbor::{CborLen, Decode, Encode};
+
+use crate::{Bytes, NodeName, TimeLimit};
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct Settings {
+    #[n(0)]
+    pub cluster_name: String,
+    /// At least one, and exactly one of them the default.
+    #[n(1)]
+    pub partitions: Vec<Partition>,
+    #[n(2)]
+    pub node_groups: Vec<NodeGroup>,
+    /// What a job that names no memory gets. None gives each CPU its even share of the node.
+    #[n(3)]
+    pub default_memory_per_cpu_mb: Option<u64>,
+    /// Seconds from SIGTERM to SIGKILL when a job or step is ended.
+    #[n(4)]
+    pub kill_wait: u32,
+    /// Seconds after SIGKILL until a process counts as unkillable and its node is drained.
+    #[n(5)]
+    pub unkillable_wait: u32,
+    /// Seconds for which a finished job stays in `squeue` and can be requeued.
+    #[n(6)]
+    pub min_job_age: u32,
+    /// None looks for `mail` in `/usr/bin` and `/bin`.
+    #[n(7)]
+    pub mail_program: Option<Bytes>,
+    /// Uids that administer the cluster, beside root and the user who runs the controller.
+    #[n(8)]
+    pub administrators: Vec<u32>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct Partition {
+    #[n(0)]
+    pub name: String,
+    /// None means every node. Replies to commands always list the names.
+    #[n(1)]
+    pub nodes: Option<Vec<NodeName>>,
+    #[n(2)]
+    pub is_default: bool,
+    #[n(3)]
+    pub state: PartitionState,
+    #[n(4)]
+    pub max_time: TimeLimit,
+    /// None means `max_time`.
+    #[n(5)]
+    pub default_time: Option<TimeLimit>,
+    #[n(6)]
+    pub max_nodes: Option<u32>,
+    #[n(7)]
+    pub default_memory_per_cpu_mb: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode, CborLen)]
+pub enum PartitionState {
+    #[default]
+    #[n(0)]
+    Up,
+    /// Takes jobs but starts none.
+    #[n(1)]
+    Down,
+    /// Starts the jobs it has but takes no more.
+    #[n(2)]
+    Drain,
+    #[n(3)]
+    Inactive,
+}
+
+/// Properties that the configuration gives some nodes.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct NodeGroup {
+    #[n(0)]
+    pub nodes: Vec<NodeName>,
+    #[n(1)]
+    pub features: Vec<String>,
+    /// Nodes of lower weight are used first.
+    #[n(2)]
+    pub weight: Option<u32>,
+}
+
+impl Partition {
+    /// All nodes, with no limits.
+    pub fn named(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            nodes: None,
+            is_default: false,
+            state: PartitionState::Up,
+            max_time: TimeLimit::Unlimited,
+            default_time: None,
+            max_nodes: None,
+            default_memory_per_cpu_mb: None,
+        }
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            cluster_name: "drover".to_owned(),
+            partitions: vec![Partition { is_default: true, ..Partition::named("main") }],
+            node_groups: Vec::new(),
+            default_memory_per_cpu_mb: None,
+            kill_wait: 30,
+            unkillable_wait: 60,
+            min_job_age: 300,
+            mail_program: None,
+            administrators: Vec::new(),
+        }
+    }
+}

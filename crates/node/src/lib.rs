@@ -1,0 +1,1 @@
+//! A node's agent, its supervisors and their containers.

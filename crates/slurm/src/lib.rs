@@ -1,0 +1,1 @@
+//! Slurm's commands: option tables in, Slurm's text out.

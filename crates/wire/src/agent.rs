@@ -1,0 +1,208 @@
+//! The one connection between an agent and the controller.
+//!
+//! Orders and reports are safe to repeat. After each `Hello` the controller works out again, from
+//! its records, what the node should be doing, and the agent sends again every result that it has
+//! not been told to forget.
+
+use drover_model::{
+    Bytes, Job, JobId, NodeFacts, NodeLoad, NodeName, Outcome, PartResult, Payload, Refusal, RunId,
+    SignalTarget, Step, StepKey, StepSample, User,
+};
+use minicbor::{CborLen, Decode, Encode};
+
+use crate::Address;
+use crate::call::{Call, Reply};
+use crate::stream::StepSecret;
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub enum FromAgent {
+    /// Always first. Nothing follows until the `Welcome`.
+    #[n(0)]
+    Hello(#[n(0)] Box<Hello>),
+    #[n(1)]
+    Report(#[n(0)] Report),
+    /// A command's call, passed on by the agent's door. `session` names it in the replies.
+    #[n(2)]
+    Call {
+        #[n(0)]
+        session: u64,
+        #[n(1)]
+        user: User,
+        #[n(2)]
+        call: Box<Call>,
+    },
+    /// That command closed its connection before its last reply.
+    #[n(3)]
+    HungUp {
+        #[n(0)]
+        session: u64,
+    },
+    #[n(4)]
+    Sampled {
+        #[n(0)]
+        token: u64,
+        #[n(1)]
+        samples: Vec<StepSample>,
+    },
+    #[n(5)]
+    Load(#[n(0)] NodeLoad),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct Hello {
+    #[n(0)]
+    pub node: NodeName,
+    #[n(1)]
+    pub facts: NodeFacts,
+    /// Where other daemons reach this node's steps.
+    #[n(2)]
+    pub address: Address,
+    /// Every run and step that the agent has accepted and not been told to forget.
+    #[n(3)]
+    pub runs: Vec<RunId>,
+    #[n(4)]
+    pub steps: Vec<StepKey>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub enum Report {
+    #[n(0)]
+    StepEnded {
+        #[n(0)]
+        step: StepKey,
+        #[n(1)]
+        result: PartResult,
+    },
+    /// No process of the run is left on the node. Follows the results of all of its steps.
+    #[n(1)]
+    RunCleared(#[n(0)] RunId),
+    /// Processes outlived SIGKILL. `reason` names them, and the node is drained with it.
+    #[n(2)]
+    Unkillable {
+        #[n(0)]
+        run: RunId,
+        #[n(1)]
+        reason: String,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub enum ToAgent {
+    #[n(0)]
+    Welcome(#[n(0)] Welcome),
+    #[n(1)]
+    Rejected(#[n(0)] Refusal),
+    /// `epoch` rises with each start of a controller. An order from an earlier one is dropped.
+    #[n(2)]
+    Order {
+        #[n(0)]
+        epoch: u64,
+        #[n(1)]
+        order: Order,
+    },
+    #[n(3)]
+    Reply {
+        #[n(0)]
+        session: u64,
+        #[n(1)]
+        reply: Reply,
+        #[n(2)]
+        last: bool,
+    },
+    /// Asks for `Sampled`, about these jobs' running steps.
+    #[n(4)]
+    Sample {
+        #[n(0)]
+        token: u64,
+        #[n(1)]
+        jobs: Vec<JobId>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct Welcome {
+    #[n(0)]
+    pub epoch: u64,
+    #[n(1)]
+    pub cluster_name: String,
+    /// Seconds from SIGTERM to SIGKILL.
+    #[n(2)]
+    pub kill_wait: u32,
+    /// Seconds from SIGKILL to an `Unkillable` report.
+    #[n(3)]
+    pub unkillable_wait: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub enum Order {
+    /// Ignored for a step that the agent knows. For a run that is ending, nothing is started and
+    /// the step is reported as ended with no tasks.
+    #[n(0)]
+    Launch(#[n(0)] Box<Launch>),
+    #[n(1)]
+    Signal {
+        #[n(0)]
+        run: RunId,
+        #[n(1)]
+        signal: u8,
+        #[n(2)]
+        target: SignalTarget,
+    },
+    /// SIGCONT and SIGTERM, then SIGKILL. A step that the agent does not know is reported as ended
+    /// with no tasks.
+    #[n(2)]
+    EndStep {
+        #[n(0)]
+        step: StepKey,
+        #[n(1)]
+        why: Outcome,
+    },
+    /// Ends every step of the run. Answered with `RunCleared`, even if the agent never knew it.
+    #[n(3)]
+    EndRun {
+        #[n(0)]
+        run: RunId,
+        #[n(1)]
+        why: Outcome,
+    },
+    #[n(4)]
+    SetSuspended {
+        #[n(0)]
+        run: RunId,
+        #[n(1)]
+        suspended: bool,
+    },
+    /// A line for the job's stderr.
+    #[n(5)]
+    Notify {
+        #[n(0)]
+        run: RunId,
+        #[n(1)]
+        text: Bytes,
+    },
+    /// The step's result is stored.
+    #[n(6)]
+    ForgetStep(#[n(0)] StepKey),
+    /// That the run is cleared is stored, and no order will name it again.
+    #[n(7)]
+    ForgetRun(#[n(0)] RunId),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct Launch {
+    #[n(0)]
+    pub job: Job,
+    #[n(1)]
+    pub step: Step,
+    /// The position of this node's part in the step.
+    #[n(2)]
+    pub node_id: u32,
+    #[n(3)]
+    pub payload: Payload,
+    /// Whoever presents this may attach to the step.
+    #[n(4)]
+    pub secret: StepSecret,
+    /// The job ends with this step, so the agent ends the run on this node without being told.
+    #[n(5)]
+    pub ends_run: bool,
+}

@@ -1,0 +1,327 @@
+//! What commands ask of the controller, and its replies.
+
+use drover_model::{
+    ArraySpec, Bytes, Event, Exit, Job, JobAction, JobFilter, JobId, JobRef, JobSpec, NodeChange,
+    NodeName, NodeStatus, PartitionChange, Payload, Refusal, RunId, Settings, Step, StepId,
+    StepKey, StepSample, StepSpec, Timestamp,
+};
+use minicbor::{CborLen, Decode, Encode};
+
+use crate::stream::Route;
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct Call {
+    /// A call that is sent again with the same id has one effect and gets the same reply.
+    #[n(0)]
+    pub id: RequestId,
+    #[n(1)]
+    pub request: Request,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Encode, Decode, CborLen)]
+#[cbor(transparent)]
+pub struct RequestId(#[cbor(n(0), with = "minicbor::bytes")] pub [u8; 16]);
+
+/// Any request may be answered with `Refused`, which also ends a stream.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub enum Request {
+    /// Answered with `Submitted`. Unless it is a batch job, the connection then follows the job
+    /// as its owner.
+    #[n(0)]
+    Submit(#[n(0)] Box<Submission>),
+    /// Checks a submission and queues nothing. Answered with `WouldStart`.
+    #[n(1)]
+    TestSubmit(#[n(0)] Box<Submission>),
+    /// Answered with `StepWaiting` while other steps are in the way, and then with `StepStarted`.
+    /// The connection then follows the step as its owner.
+    #[n(2)]
+    StartStep(#[n(0)] Box<StepRequest>),
+    /// Takes up following again on a new connection.
+    #[n(3)]
+    Follow(#[n(0)] Follow),
+    /// Ends an attended allocation with its command's exit. Answered with `Done` once the
+    /// allocation has finished.
+    #[n(4)]
+    Release {
+        #[n(0)]
+        job: JobId,
+        #[n(1)]
+        exit: Exit,
+    },
+    /// Answered with `Ended` once the job, or every task of the array, has finished for good.
+    #[n(5)]
+    Wait(#[n(0)] JobId),
+    /// Answered with `Acted`. A filter that names no job ids passes over the jobs that the action
+    /// does not apply to, and other users' jobs unless the caller administers the cluster.
+    #[n(6)]
+    Act {
+        #[n(0)]
+        filter: JobFilter,
+        #[n(1)]
+        action: JobAction,
+    },
+    /// Answered with `Rows`.
+    #[n(7)]
+    List(#[n(0)] Box<Listing>),
+    /// Answered with `Cluster`.
+    #[n(8)]
+    Cluster,
+    /// Answered with `Done`.
+    #[n(9)]
+    UpdateNodes {
+        #[n(0)]
+        nodes: Vec<NodeName>,
+        #[n(1)]
+        changes: Vec<NodeChange>,
+    },
+    /// Answered with `Done`.
+    #[n(10)]
+    UpdatePartition {
+        #[n(0)]
+        name: String,
+        #[n(1)]
+        changes: Vec<PartitionChange>,
+    },
+    /// Answered with `Script`.
+    #[n(11)]
+    Script(#[n(0)] JobRef),
+    /// Answered with `Explanations`: one for each record that the reference names, up to a limit.
+    #[n(12)]
+    Explain(#[n(0)] JobRef),
+    /// Asks nodes about the running steps that the caller may see. Answered with `Samples`.
+    #[n(13)]
+    Sample {
+        /// None means every job.
+        #[n(0)]
+        job: Option<JobRef>,
+        /// Only the nodes on this machine.
+        #[n(1)]
+        host: Option<String>,
+    },
+    /// What a door needs to join a client to a step. Answered with `Route`.
+    #[n(14)]
+    Route(#[n(0)] StepKey),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct Submission {
+    #[n(0)]
+    pub spec: JobSpec,
+    #[n(1)]
+    pub array: Option<ArraySpec>,
+    #[n(2)]
+    pub hold: bool,
+    /// The script of a batch job, or the tasks of a one-step job.
+    #[n(3)]
+    pub payload: Option<Payload>,
+    /// The step of a one-step job, which starts the moment that the job does.
+    #[n(4)]
+    pub step: Option<StepSpec>,
+    /// Refuse with `Busy`, and queue nothing, unless it can start at once.
+    #[n(5)]
+    pub immediate: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct StepRequest {
+    /// A job's own id here names that one record, even if it is also an array's id.
+    #[n(0)]
+    pub job: JobRef,
+    #[n(1)]
+    pub spec: StepSpec,
+    #[n(2)]
+    pub payload: Payload,
+    /// Refuse with `Busy` in place of waiting.
+    #[n(3)]
+    pub immediate: bool,
+}
+
+/// Following gives `Job` now and at each change of the job, and `Step` when the step has started
+/// and when it has ended. It ends after the finished job or, when `step` is set, after the ended
+/// step. A one-step job's step is reported to whoever follows the job.
+///
+/// The follower owns what it follows: if it hangs up, that is cancelled. An unattended job has an
+/// owner only while it waits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct Follow {
+    #[n(0)]
+    pub run: RunId,
+    #[n(1)]
+    pub step: Option<StepId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct Listing {
+    /// A waiting array is narrowed to the tasks that the filter names.
+    #[n(0)]
+    pub filter: JobFilter,
+    /// None lists what the controller holds: waiting, running and recently finished jobs, and
+    /// their running steps. Otherwise the store is read.
+    #[n(1)]
+    pub history: Option<History>,
+    #[n(2)]
+    pub with_steps: bool,
+    /// The `next` of the page before.
+    #[n(3)]
+    pub after: Option<Cursor>,
+}
+
+/// Jobs that existed at some time in the window. When the filter names states, the job must have
+/// been in one of them during the window.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct History {
+    #[n(0)]
+    pub from: Option<Timestamp>,
+    #[n(1)]
+    pub until: Option<Timestamp>,
+    /// Also the attempts that were requeued.
+    #[n(2)]
+    pub all_attempts: bool,
+}
+
+/// The last row of a page.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Encode, Decode, CborLen)]
+pub struct Cursor {
+    #[n(0)]
+    pub run: RunId,
+    #[n(1)]
+    pub step: Option<StepId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub enum Reply {
+    #[n(0)]
+    Done,
+    #[n(1)]
+    Refused(#[n(0)] Refusal),
+    /// `notices` are lines for stderr: advice that cannot be followed here, and the like.
+    #[n(2)]
+    Submitted {
+        #[n(0)]
+        job: JobId,
+        #[n(1)]
+        cluster: String,
+        #[n(2)]
+        notices: Vec<String>,
+    },
+    /// `at` is none when the job would wait for a time that is not known.
+    #[n(3)]
+    WouldStart {
+        #[n(0)]
+        job: JobId,
+        #[n(1)]
+        at: Option<Timestamp>,
+        #[n(2)]
+        cpus: u32,
+        #[n(3)]
+        nodes: Vec<NodeName>,
+        #[n(4)]
+        partition: String,
+    },
+    /// The steps that hold what this one needs. Empty if the job has not started or is suspended.
+    #[n(4)]
+    StepWaiting {
+        #[n(0)]
+        holders: Vec<StepKey>,
+    },
+    #[n(5)]
+    StepStarted(#[n(0)] StepKey),
+    #[n(6)]
+    Job(#[n(0)] Box<Job>),
+    #[n(7)]
+    Step(#[n(0)] Box<Step>),
+    /// The highest status among the jobs waited for.
+    #[n(8)]
+    Ended {
+        #[n(0)]
+        status: u8,
+    },
+    /// `changed` counts the records that the action was applied to.
+    #[n(9)]
+    Acted {
+        #[n(0)]
+        changed: u64,
+        #[n(1)]
+        refused: Vec<(JobRef, Refusal)>,
+    },
+    /// In order of job id and attempt, each job before its steps.
+    #[n(10)]
+    Rows {
+        #[n(0)]
+        rows: Vec<Row>,
+        #[n(1)]
+        next: Option<Cursor>,
+    },
+    #[n(11)]
+    Cluster(#[n(0)] Box<ClusterStatus>),
+    #[n(12)]
+    Script(#[n(0)] Bytes),
+    #[n(13)]
+    Explanations(#[n(0)] Vec<Explanation>),
+    /// `silent` nodes did not answer.
+    #[n(14)]
+    Samples {
+        #[n(0)]
+        samples: Vec<StepSample>,
+        #[n(1)]
+        silent: Vec<NodeName>,
+    },
+    #[n(15)]
+    Route(#[n(0)] Route),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub enum Row {
+    #[n(0)]
+    Job(#[n(0)] Box<Job>),
+    #[n(1)]
+    Step(#[n(0)] Box<Step>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct ClusterStatus {
+    #[n(0)]
+    pub settings: Settings,
+    /// In name order.
+    #[n(1)]
+    pub nodes: Vec<NodeStatus>,
+    #[n(2)]
+    pub controller: ControllerStatus,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct ControllerStatus {
+    #[n(0)]
+    pub host: String,
+    #[n(1)]
+    pub pid: u32,
+    #[n(2)]
+    pub uid: u32,
+    #[n(3)]
+    pub version: String,
+    #[n(4)]
+    pub started: Timestamp,
+    #[n(5)]
+    pub next_job: JobId,
+    /// Array tasks count one each.
+    #[n(6)]
+    pub pending_jobs: u64,
+    #[n(7)]
+    pub running_jobs: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct Explanation {
+    /// The latest attempt.
+    #[n(0)]
+    pub job: Job,
+    /// Of every attempt, oldest first.
+    #[n(1)]
+    pub events: Vec<Event>,
+    /// For a waiting job, some of the jobs that hold the nodes that it could use.
+    #[n(2)]
+    pub in_the_way: Vec<Job>,
+    /// Its running steps, and the first of those that did not complete.
+    #[n(3)]
+    pub steps: Vec<Step>,
+}
