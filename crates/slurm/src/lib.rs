@@ -1,1 +1,41 @@
 //! Slurm's commands: option tables in, Slurm's text out.
+
+pub mod failure;
+pub mod options;
+pub mod report;
+pub mod values;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use failure::Failure;
+
+/// The release of Slurm whose behaviour the commands follow. Tools choose their flags by it.
+pub const SLURM_VERSION: &str = "25.05.0";
+
+pub struct Command {
+    pub name: &'static str,
+    /// Gives the exit status.
+    main: fn(Vec<OsString>) -> Result<u8, Failure>,
+}
+
+pub const COMMANDS: &[Command] = &[];
+
+pub fn find(name: &str) -> Option<&'static Command> {
+    COMMANDS.iter().find(|command| command.name == name)
+}
+
+impl Command {
+    /// `arguments` leave out the command's own name.
+    pub fn run(&self, arguments: Vec<OsString>) -> ExitCode {
+        report::speak_as(self.name);
+        ExitCode::from((self.main)(arguments).unwrap_or_else(|failure| failure.report()))
+    }
+}
+
+/// Property tests try the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

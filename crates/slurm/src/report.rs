@@ -1,0 +1,33 @@
+//! Lines for stderr, under the command's name.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::sync::OnceLock;
+
+use drover_model::Escaped;
+
+static COMMAND: OnceLock<&str> = OnceLock::new();
+
+pub(crate) fn speak_as(command: &'static str) {
+    let _ = COMMAND.set(command);
+}
+
+pub fn command() -> &'static str {
+    COMMAND.get().copied().unwrap_or("drover")
+}
+
+/// `sbatch: MESSAGE`, always as one line.
+pub fn note(message: impl Display) {
+    let line = format!("{}: {}\n", command(), Escaped(message.to_string().as_bytes()));
+    // One write keeps the line whole among other processes' output, and if stderr is closed there
+    // is nobody left to tell.
+    let _ = io::stderr().write_all(line.as_bytes());
+}
+
+pub fn warning(message: impl Display) {
+    note(format_args!("warning: {message}"));
+}
+
+pub fn error(message: impl Display) {
+    note(format_args!("error: {message}"));
+}
