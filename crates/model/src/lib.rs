@@ -24,6 +24,7 @@ mod shared;
 mod step;
 mod step_spec;
 mod time;
+pub mod units;
 mod update;
 
 pub use bytes::*;

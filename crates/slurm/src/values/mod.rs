@@ -2,18 +2,15 @@
 
 pub mod date;
 pub mod dependency;
-pub mod duration;
 pub mod mail;
 pub mod signal;
-pub mod size;
 pub mod user;
 
 use std::str::FromStr;
 
 use drover_model::NodeCount;
-
-/// Why a value cannot be used.
-pub type Invalid = Box<dyn std::error::Error>;
+use drover_model::units::is_digits;
+pub use drover_model::units::{Invalid, duration, size};
 
 pub fn number<T: FromStr>(text: &str) -> Result<T, Invalid> {
     let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
@@ -55,23 +52,6 @@ pub fn yes_or_no(text: &str) -> Result<bool, Invalid> {
         "no" | "n" | "false" | "off" | "0" => Ok(false),
         _ => Err("write yes or no".into()),
     }
-}
-
-fn is_digits(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
-}
-
-/// The number that starts `text`, which may have a fraction, and what follows it.
-fn split_decimal(text: &str) -> (&str, &str) {
-    text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()))
-}
-
-/// `decimal` times `unit`, rounded up. Exact, as floating point would not be.
-fn scale(decimal: &str, unit: u64) -> Option<u64> {
-    let (whole, fraction) = decimal.split_once('.').unwrap_or((decimal, ""));
-    let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
-    let divisor = 10u128.checked_pow(fraction.len().try_into().ok()?)?;
-    digits.checked_mul(unit.into())?.div_ceil(divisor).try_into().ok()
 }
 
 #[cfg(test)]

@@ -1,8 +1,7 @@
 //! Lengths of time: Slurm's `days-hours:minutes:seconds` and its short forms, or `1h30m`.
 
-use drover_model::TimeLimit;
-
 use super::{Invalid, is_digits, scale, split_decimal};
+use crate::TimeLimit;
 
 const MINUTE: u64 = 60;
 const HOUR: u64 = 60 * MINUTE;
@@ -85,6 +84,7 @@ fn with_units(text: &str) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -111,7 +111,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
         fn clock_form_rounds_up_and_units_are_exact(d in 0..400u64, h in 0..99u64, m in 0..99u64, s in 1..99u64) {
