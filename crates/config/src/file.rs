@@ -1,0 +1,164 @@
+//! The file's keys, and the checks that take more than one value.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
+
+use drover_model::{NodeGroup, NodeName, Partition, Settings, TimeLimit, hostlist, limits};
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::Mistake;
+use crate::values::{Features, Hostlist, Limit, Megabytes, Name, Program, State, Uid, Wait};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct File {
+    name: Option<Name>,
+    default_memory_per_cpu: Option<Megabytes>,
+    kill_wait: Option<Wait>,
+    unkillable_wait: Option<Wait>,
+    min_job_age: Option<Wait>,
+    mail_program: Option<Program>,
+    #[serde(default)]
+    administrators: Vec<Uid>,
+    #[serde(default)]
+    partition: Vec<PartitionEntry>,
+    #[serde(default)]
+    nodes: Vec<NodesEntry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[partition]] table, with double brackets")]
+struct PartitionEntry {
+    name: Spanned<Name>,
+    nodes: Option<Spanned<Hostlist>>,
+    default: Option<Spanned<bool>>,
+    state: Option<State>,
+    max_time: Option<Limit>,
+    default_time: Option<Spanned<Limit>>,
+    max_nodes: Option<NonZeroU32>,
+    default_memory_per_cpu: Option<Megabytes>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[nodes]] table, with double brackets")]
+struct NodesEntry {
+    names: Spanned<Hostlist>,
+    features: Option<Features>,
+    weight: Option<Spanned<u32>>,
+}
+
+fn mistake<T>(value: &Spanned<T>, problem: impl ToString) -> Mistake {
+    Mistake { place: value.span(), problem: problem.to_string() }
+}
+
+impl File {
+    pub fn settings(self, known: Option<&[NodeName]>) -> Result<Settings, Mistake> {
+        let defaults = Settings::default();
+        let mut lists = NodeLists { known, room: limits::HOSTLIST_NAMES };
+        let seconds = |wait: Option<Wait>, default| wait.map_or(default, |wait| wait.0);
+        Ok(Settings {
+            cluster_name: self.name.map_or(defaults.cluster_name, |name| name.0),
+            partitions: match self.partition.is_empty() {
+                true => defaults.partitions,
+                false => partitions(&self.partition, &mut lists)?,
+            },
+            node_groups: node_groups(self.nodes, &mut lists)?,
+            default_memory_per_cpu_mb: self.default_memory_per_cpu.map(|memory| memory.0),
+            kill_wait: seconds(self.kill_wait, defaults.kill_wait),
+            unkillable_wait: seconds(self.unkillable_wait, defaults.unkillable_wait),
+            min_job_age: seconds(self.min_job_age, defaults.min_job_age),
+            mail_program: self.mail_program.map(|program| program.0.into()),
+            administrators: self.administrators.into_iter().map(|uid| uid.0).collect(),
+        })
+    }
+}
+
+struct NodeLists<'a> {
+    known: Option<&'a [NodeName]>,
+    /// How many more names the file may expand to.
+    room: usize,
+}
+
+impl NodeLists<'_> {
+    fn expand(&mut self, list: &Spanned<Hostlist>) -> Result<Vec<NodeName>, Mistake> {
+        let names = list.get_ref().expand().map_err(|error| mistake(list, error))?;
+        let room = self.room.checked_sub(names.len());
+        self.room = room.ok_or_else(|| mistake(list, hostlist::InvalidHostlist::TooMany))?;
+        if names.is_empty() {
+            return Err(mistake(list, "this names no node; write a list such as \"n[1-4]\""));
+        }
+        if let Some(known) = self.known
+            && let Some(stranger) = names.iter().find(|name| !known.contains(name))
+        {
+            let known = hostlist::compress(known);
+            return Err(mistake(
+                list,
+                format!("there is no node {stranger}; the cluster has {known}"),
+            ));
+        }
+        Ok(names)
+    }
+}
+
+fn partitions(
+    entries: &[PartitionEntry],
+    lists: &mut NodeLists,
+) -> Result<Vec<Partition>, Mistake> {
+    let default = default_partition(entries)?;
+    let mut names = BTreeSet::new();
+    let convert = |(index, entry): (usize, &PartitionEntry)| {
+        let name = &entry.name.get_ref().0;
+        if !names.insert(name.clone()) {
+            return Err(mistake(&entry.name, format!("there is already a partition {name}")));
+        }
+        let max_time = entry.max_time.as_ref().map_or(TimeLimit::Unlimited, |limit| limit.0);
+        if let Some(time) = entry.default_time.as_ref().filter(|time| time.get_ref().0 > max_time) {
+            return Err(mistake(time, "default_time is longer than max_time; shorten it"));
+        }
+        Ok(Partition {
+            name: name.clone(),
+            nodes: entry.nodes.as_ref().map(|list| lists.expand(list)).transpose()?,
+            is_default: index == default,
+            state: entry.state.as_ref().map(|state| state.0).unwrap_or_default(),
+            max_time,
+            default_time: entry.default_time.as_ref().map(|limit| limit.get_ref().0),
+            max_nodes: entry.max_nodes.map(NonZeroU32::get),
+            default_memory_per_cpu_mb: entry.default_memory_per_cpu.as_ref().map(|size| size.0),
+        })
+    };
+    entries.iter().enumerate().map(convert).collect()
+}
+
+/// The one that says so, or else the first that does not deny it.
+fn default_partition(entries: &[PartitionEntry]) -> Result<usize, Mistake> {
+    let marks = || entries.iter().map(|entry| entry.default.as_ref());
+    let mut chosen = marks()
+        .enumerate()
+        .filter_map(|(index, mark)| mark.filter(|mark| *mark.get_ref()).map(|mark| (index, mark)));
+    match (chosen.next(), chosen.next()) {
+        (_, Some((_, second))) => Err(mistake(second, "another partition is already the default")),
+        (Some((index, _)), None) => Ok(index),
+        (None, None) => marks()
+            .position(|mark| mark.is_none())
+            .ok_or_else(|| mistake(&entries[0].name, "one partition must have default = true")),
+    }
+}
+
+fn node_groups(entries: Vec<NodesEntry>, lists: &mut NodeLists) -> Result<Vec<NodeGroup>, Mistake> {
+    let mut weights = BTreeMap::new();
+    let convert = |entry: NodesEntry| {
+        let nodes = lists.expand(&entry.names)?;
+        if let Some(weight) = &entry.weight {
+            let new = *weight.get_ref();
+            for node in &nodes {
+                if let Some(old) = weights.insert(node.clone(), new).filter(|&old| old != new) {
+                    return Err(mistake(weight, format!("{node} already has the weight {old}")));
+                }
+            }
+        }
+        let features = entry.features.map(|features| features.0).unwrap_or_default();
+        Ok(NodeGroup { nodes, features, weight: entry.weight.map(Spanned::into_inner) })
+    };
+    entries.into_iter().map(convert).collect()
+}

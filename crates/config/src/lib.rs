@@ -1,0 +1,60 @@
+//! A cluster's configuration: one short TOML file.
+//!
+//! Nothing in the file is ignored, and every mistake names its line.
+
+mod file;
+mod values;
+
+use std::ops::Range;
+
+use drover_model::{Escaped, NodeName, Settings};
+
+pub use values::parse_memory;
+
+pub const LONGEST_FILE: usize = 1 << 20;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Config {
+    /// What the controller schedules by.
+    pub settings: Settings,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {}", Escaped(.problem.as_bytes()))]
+pub struct Error {
+    pub line: usize,
+    pub problem: String,
+}
+
+/// An [`Error`] before its line is counted.
+struct Mistake {
+    place: Range<usize>,
+    problem: String,
+}
+
+impl Config {
+    /// `nodes` are all that the cluster will have, where that is known; no others may be named.
+    pub fn parse(text: &[u8], nodes: Option<&[NodeName]>) -> Result<Self, Error> {
+        let at = |offset: usize, problem: String| {
+            let line = 1 + text.iter().take(offset).filter(|&&byte| byte == b'\n').count();
+            Error { line, problem }
+        };
+        if text.len() > LONGEST_FILE {
+            let problem =
+                format!("the file is longer than {LONGEST_FILE} bytes; is it the right one?");
+            return Err(at(LONGEST_FILE, problem));
+        }
+        let text = str::from_utf8(text).map_err(|error| {
+            at(error.valid_up_to(), "this is not UTF-8 text; save the file as UTF-8".to_owned())
+        })?;
+        let file: file::File = toml::from_str(text).map_err(|error| {
+            at(error.span().unwrap_or_default().start, error.message().trim().replace('\n', "; "))
+        })?;
+        let settings =
+            file.settings(nodes).map_err(|wrong| at(wrong.place.start, wrong.problem))?;
+        Ok(Self { settings })
+    }
+}
+
+#[cfg(test)]
+mod tests;
