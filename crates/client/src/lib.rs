@@ -3,6 +3,7 @@
 //! A call keeps its request id when it is sent again, so the client may retry through the restart
 //! of any daemon without doing anything twice.
 
+mod cluster_dir;
 mod discover;
 mod patience;
 mod queries;
@@ -15,6 +16,8 @@ use drover_model::{Refusal, RefusalKind};
 use drover_wire::call::{Reply, Request};
 use drover_wire::frame::FrameError;
 
+pub use cluster_dir::{ClusterDir, Daemon, host_name};
+pub use discover::Target;
 pub use patience::Patience;
 pub use queries::JobWithSteps;
 pub use session::Session;

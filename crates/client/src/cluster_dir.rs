@@ -1,0 +1,137 @@
+//! The directory of a cluster that runs on one machine, and which of its daemons are alive.
+//!
+//! A daemon holds a POSIX lock on its lock file for as long as it lives. The kernel names the
+//! holder and drops the lock at its death, so a pid read here is never stale.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use drover_model::NodeName;
+use rustix::process::{Flock, FlockType, Pid, fcntl_getlk};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ClusterDir(PathBuf);
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Daemon {
+    Controller,
+    Agent(NodeName),
+}
+
+impl std::fmt::Display for Daemon {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Controller => f.write_str("the controller"),
+            Self::Agent(node) => write!(f, "the agent of {node}"),
+        }
+    }
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+impl ClusterDir {
+    /// `path` must be absolute: daemons and jobs run elsewhere.
+    pub fn at(path: impl Into<PathBuf>) -> Self {
+        Self(path.into())
+    }
+
+    /// Each host has its own, because machines that share a home directory must not share a store.
+    pub fn personal() -> Option<Self> {
+        let absolute = |path: &PathBuf| path.is_absolute();
+        let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(absolute);
+        let home = || Some(std::env::home_dir().filter(absolute)?.join(".local/state"));
+        Some(Self(state.or_else(home)?.join("drover").join(host_name().replace('/', "_"))))
+    }
+
+    /// The cluster that has a door at `socket`, its own or a node's.
+    pub fn around(socket: &Path) -> Option<Self> {
+        let socket = std::path::absolute(socket).ok()?;
+        socket.ancestors().skip(1).take(3).map(Self::at).find(Self::exists)
+    }
+
+    pub fn exists(&self) -> bool {
+        self.controller().is_dir() && self.commands().is_dir()
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn door(&self) -> PathBuf {
+        self.0.join("door.sock")
+    }
+
+    /// Holds the links `sbatch`, `srun` and the rest.
+    pub fn commands(&self) -> PathBuf {
+        self.0.join("commands")
+    }
+
+    /// Private to the cluster's owner: the store, and what describes the cluster as a whole.
+    pub fn controller(&self) -> PathBuf {
+        self.0.join("controller")
+    }
+
+    pub fn nodes(&self) -> PathBuf {
+        self.0.join("nodes")
+    }
+
+    pub fn home_of(&self, daemon: &Daemon) -> PathBuf {
+        match daemon {
+            Daemon::Controller => self.controller(),
+            Daemon::Agent(node) => self.nodes().join(&**node),
+        }
+    }
+
+    pub fn door_of(&self, daemon: &Daemon) -> PathBuf {
+        match daemon {
+            Daemon::Controller => self.door(),
+            Daemon::Agent(_) => self.home_of(daemon).join("door.sock"),
+        }
+    }
+
+    pub fn lock_of(&self, daemon: &Daemon) -> PathBuf {
+        self.home_of(daemon).join("daemon.lock")
+    }
+
+    /// Made once every node has registered, and removed before any daemon is started or stopped.
+    pub fn ready_mark(&self) -> PathBuf {
+        self.controller().join("ready")
+    }
+
+    /// The controller, and then the agents in name order.
+    pub fn daemons(&self) -> io::Result<Vec<Daemon>> {
+        let mut daemons = vec![Daemon::Controller];
+        for entry in fs::read_dir(self.nodes())? {
+            daemons.push(Daemon::Agent(entry?.file_name().to_string_lossy().as_ref().into()));
+        }
+        daemons.sort();
+        Ok(daemons)
+    }
+
+    /// None if it is not running. A daemon must not ask about itself: closing the file would
+    /// release its lock.
+    pub fn pid_of(&self, daemon: &Daemon) -> io::Result<Option<Pid>> {
+        let file = match File::open(self.lock_of(daemon)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            file => file?,
+        };
+        let Some(lock) = fcntl_getlk(&file, &Flock::from(FlockType::WriteLock))? else {
+            return Ok(None);
+        };
+        // The kernel gives 0 for a holder in another pid namespace, and less for one on another host.
+        let pid = lock.pid.filter(|pid| pid.as_raw_nonzero().get() > 0).ok_or_else(|| {
+            io::Error::other(format!("{daemon} runs on another host or in another container"))
+        })?;
+        Ok(Some(pid))
+    }
+
+    pub fn is_ready(&self) -> bool {
+        let running = |daemon| matches!(self.pid_of(daemon), Ok(Some(_)));
+        let daemons = self.daemons().unwrap_or_default();
+        // In this order, daemons that are still starting cannot pass for ready.
+        !daemons.is_empty() && daemons.iter().all(running) && self.ready_mark().exists()
+    }
+}
