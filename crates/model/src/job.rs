@@ -4,7 +4,7 @@ use minicbor::{CborLen, Decode, Encode};
 
 use crate::{
     Ending, Exit, IndexSet, JobId, JobRef, JobSpec, NodeName, NodeShare, Outcome, PayloadRef,
-    Progress, RunId, Shared, StateCode, TimeLimit, Timestamp, User,
+    Progress, RunId, Shared, StateCode, StepSpec, TimeLimit, Timestamp, User,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -38,6 +38,9 @@ pub struct Job {
     pub needs: Needs,
     #[n(11)]
     pub state: JobState,
+    /// What a one-step job runs when it starts.
+    #[n(12)]
+    pub step: Option<Shared<StepSpec>>,
 }
 
 /// A record stands for one task of an array, or for many that have not started. Tasks get their

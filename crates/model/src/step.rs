@@ -128,6 +128,13 @@ impl Step {
     }
 
     pub fn code(&self) -> StateCode {
-        self.ending.as_ref().map_or(StateCode::Running, |ending| ending.outcome.code())
+        match &self.ending {
+            None => StateCode::Running,
+            // Slurm calls a step that a signal killed cancelled, though its job failed.
+            Some(Ending { outcome: Outcome::Failed, exit: Exit::Signal(_), .. }) => {
+                StateCode::Cancelled
+            }
+            Some(ending) => ending.outcome.code(),
+        }
     }
 }
