@@ -1,0 +1,12 @@
+//! Tests that use the built binary as people do, each on a private cluster of its own.
+#![cfg(test)]
+
+mod configuration;
+mod conformance;
+mod durability;
+mod examples;
+mod harness;
+mod lifecycle;
+mod personal;
+mod timing;
+mod why;
