@@ -1,1 +1,17 @@
 //! The cluster's state machine and scheduler, with no I/O or clock.
+//!
+//! A command and the time go in; changed records, events and effects come out through
+//! [`Cluster::take_outbox`]. The caller stores the records and events in one transaction, and only
+//! then replies or performs an effect. If that fails, it builds a new [`Cluster`] from the store.
+
+mod cluster;
+mod job;
+mod node;
+mod outbox;
+pub mod schedule;
+mod step;
+
+pub use cluster::{Caller, Cluster, Records};
+pub use job::{Acted, Forecast, NewJob};
+pub use outbox::{Effect, NodeCommand, Outbox};
+pub use step::StepStart;

@@ -148,6 +148,25 @@ pub enum StateCode {
     Requeued,
 }
 
+impl StateCode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "PENDING",
+            Self::Running => "RUNNING",
+            Self::Suspended => "SUSPENDED",
+            Self::Completing => "COMPLETING",
+            Self::Completed => "COMPLETED",
+            Self::Cancelled => "CANCELLED",
+            Self::Failed => "FAILED",
+            Self::Timeout => "TIMEOUT",
+            Self::NodeFail => "NODE_FAIL",
+            Self::OutOfMemory => "OUT_OF_MEMORY",
+            Self::Deadline => "DEADLINE",
+            Self::Requeued => "REQUEUED",
+        }
+    }
+}
+
 impl Outcome {
     pub fn of_exit(exit: Exit) -> Self {
         if exit == Exit::SUCCESS { Self::Completed } else { Self::Failed }

@@ -1,0 +1,123 @@
+//! The whole state, and the entry points that concern all of it.
+
+use drover_model::{
+    Event, EventKind, Job, JobId, Node, Refusal, RefusalKind, RunId, Settings, Step, Timestamp,
+};
+
+use crate::Outbox;
+use crate::job::JobTable;
+use crate::node::NodeTable;
+use crate::schedule::{FirstComeFirstServed, Scheduler};
+use crate::step::StepTable;
+
+pub struct Cluster {
+    pub(crate) settings: Settings,
+    pub(crate) jobs: JobTable,
+    pub(crate) steps: StepTable,
+    pub(crate) nodes: NodeTable,
+    pub(crate) scheduler: Scheduler,
+    pub(crate) outbox: Outbox,
+    /// The time of the command in hand.
+    pub(crate) now: Timestamp,
+}
+
+/// What a store holds of the present.
+#[derive(Debug, Clone, Default)]
+pub struct Records {
+    /// The highest id ever given out.
+    pub last_job: JobId,
+    /// The latest attempt of each job that is unfinished or finished lately.
+    pub jobs: Vec<Job>,
+    /// The steps that have not ended.
+    pub steps: Vec<Step>,
+    pub nodes: Vec<Node>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Caller {
+    pub uid: u32,
+    pub is_administrator: bool,
+}
+
+impl Caller {
+    pub fn may_control(self, job: &Job) -> Result<(), Refusal> {
+        if self.is_administrator || self.uid == job.owner.uid {
+            return Ok(());
+        }
+        let (job, owner) = (job.reference(), &job.owner.name);
+        Err(RefusalKind::PermissionDenied
+            .because(format!("job {job} belongs to {owner}; ask them or an administrator")))
+    }
+
+    pub fn may_administer(self, action: &str) -> Result<(), Refusal> {
+        if self.is_administrator {
+            return Ok(());
+        }
+        Err(RefusalKind::PermissionDenied.because(format!("only an administrator may {action}")))
+    }
+}
+
+impl Cluster {
+    /// Every node starts out as not responding.
+    pub fn restore(settings: Settings, records: Records, now: Timestamp) -> Self {
+        let mut cluster = Self {
+            nodes: NodeTable::restore(records.nodes, &settings),
+            jobs: JobTable::restore(records.jobs, records.last_job),
+            steps: StepTable::restore(records.steps),
+            scheduler: Scheduler::new(Box::new(FirstComeFirstServed)),
+            outbox: Outbox::default(),
+            settings,
+            now,
+        };
+        for job in cluster.jobs.iter() {
+            cluster.nodes.claim(job);
+        }
+        cluster
+    }
+
+    /// Sets the time for the commands that follow.
+    pub fn set_time(&mut self, now: Timestamp) {
+        self.now = now;
+    }
+
+    /// Does whatever is due, and starts whatever can start. Call it after each batch of commands.
+    pub fn settle(&mut self) {
+        while let Some(key) = self.steps.due(self.now) {
+            self.stop_step(key, drover_model::Outcome::TimedOut);
+        }
+        while let Some(id) = self.jobs.due(self.now) {
+            self.wake(id);
+        }
+        self.schedule();
+        self.forget_finished_jobs();
+    }
+
+    /// When `settle` next has something to do, if no command comes first.
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        let forgetting = self.jobs.longest_finished().map(|(ended, _)| self.forgetting_time(ended));
+        [self.jobs.next_deadline(), self.steps.next_deadline(), forgetting]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    pub fn take_outbox(&mut self) -> Outbox {
+        let mut outbox = std::mem::take(&mut self.outbox);
+        outbox.jobs = self.jobs.take_changed();
+        outbox.steps = self.steps.take_changed();
+        outbox.nodes = self.nodes.take_changed();
+        outbox
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn last_job(&self) -> JobId {
+        self.jobs.last_id()
+    }
+
+    pub(crate) fn record(&mut self, run: RunId, kind: EventKind) {
+        self.outbox.events.push(Event { run, at: self.now, kind });
+    }
+}

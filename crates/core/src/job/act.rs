@@ -1,0 +1,268 @@
+//! What `scancel` and `scontrol` do to jobs.
+
+use drover_model::{
+    Coverage, EventKind, Exit, Hold, Job, JobAction, JobFilter, JobId, JobKind, JobRef, JobState,
+    Outcome, Refusal, RefusalKind, Requeue, SignalTarget, StateCode, StepId, StepKey,
+};
+
+use super::submit::priority_of;
+use crate::{Caller, Cluster, NodeCommand};
+
+const SIGKILL: u8 = 9;
+const HIGHEST_SIGNAL: u8 = 64;
+
+#[derive(Debug, Default)]
+pub struct Acted {
+    pub changed: u64,
+    pub refused: Vec<(JobRef, Refusal)>,
+}
+
+impl Cluster {
+    /// `past` is as for `submit`, for an update that replaces a dependency.
+    pub fn act(
+        &mut self,
+        caller: Caller,
+        filter: &JobFilter,
+        action: &JobAction,
+        past: &[Job],
+    ) -> Acted {
+        let mut acted = Acted::default();
+        if filter.jobs.is_empty() {
+            let chosen =
+                self.jobs.iter().filter(|job| !job.is_finished() && filter.matches_properties(job));
+            for id in chosen.map(|job| job.id).collect::<Vec<_>>() {
+                acted.changed +=
+                    u64::from(self.act_on(caller, id, Coverage::Whole, action, past).is_ok());
+            }
+        }
+        for reference in &filter.jobs {
+            let named: Vec<_> = self
+                .jobs
+                .named(reference)
+                .map(|(job, coverage)| (job.id, coverage, filter.matches_properties(job)))
+                .collect();
+            let mut refusal = named.is_empty().then(|| unknown_job(reference));
+            let changed_before = acted.changed;
+            for (id, coverage, _) in named.into_iter().filter(|(_, _, matches)| *matches) {
+                match self.act_on(caller, id, coverage, action, past) {
+                    Ok(()) => acted.changed += 1,
+                    Err(error) => _ = refusal.get_or_insert(error),
+                }
+            }
+            // An action on an array is for the tasks that it applies to.
+            if let Some(refusal) = refusal.filter(|_| acted.changed == changed_before) {
+                acted.refused.push((reference.clone(), refusal));
+            }
+        }
+        acted
+    }
+
+    fn act_on(
+        &mut self,
+        caller: Caller,
+        id: JobId,
+        coverage: Coverage,
+        action: &JobAction,
+        past: &[Job],
+    ) -> Result<(), Refusal> {
+        caller.may_control(&self.jobs[id])?;
+        self.check_applies(caller, &self.jobs[id], action)?;
+        if let JobAction::Update(changes) = action {
+            return self.update(caller, id, coverage, changes, past);
+        }
+        let id = self.isolate(id, coverage);
+        let (run, by_uid) = (self.jobs[id].run_id(), caller.uid);
+        match action {
+            JobAction::Cancel => self.cancel(id, by_uid),
+            JobAction::CancelStep(step) => {
+                self.stop_step(StepKey { run, step: *step }, Outcome::Cancelled { by_uid })
+            }
+            JobAction::Signal { signal, target } => self.signal(id, *signal, *target, by_uid),
+            JobAction::Hold { as_user } => {
+                let binding = caller.is_administrator && !as_user;
+                self.set_hold(id, Some(if binding { Hold::Admin } else { Hold::User }));
+                self.record(run, EventKind::Held { by_uid });
+            }
+            JobAction::Release => {
+                self.set_hold(id, None);
+                self.record(run, EventKind::Released { by_uid });
+            }
+            JobAction::Requeue { hold } => {
+                self.requeue(id, Requeue { hold: hold.then_some(Hold::User) })
+            }
+            JobAction::Suspend => self.set_suspended(id, true, EventKind::Suspended { by_uid }),
+            JobAction::Resume => self.set_suspended(id, false, EventKind::Resumed { by_uid }),
+            JobAction::Top => self.put_first(id),
+            JobAction::Notify(text) => {
+                self.command_nodes(id, &NodeCommand::Notify { run, text: text.clone() })
+            }
+            JobAction::Update(_) => {}
+        }
+        Ok(())
+    }
+
+    pub(crate) fn isolate(&mut self, id: JobId, coverage: Coverage) -> JobId {
+        match coverage {
+            Coverage::Tasks(tasks) => self.jobs.split(id, tasks),
+            Coverage::Whole | Coverage::Nothing => id,
+        }
+    }
+
+    fn check_applies(&self, caller: Caller, job: &Job, action: &JobAction) -> Result<(), Refusal> {
+        let refuse = |kind: RefusalKind, what: &str| {
+            Err(kind.because(format!("job {} {what}", job.reference())))
+        };
+        let is_pending = job.waiting().is_some();
+        if matches!(action, JobAction::Suspend | JobAction::Resume) {
+            caller.may_administer("suspend or resume a job")?;
+        }
+        match action {
+            JobAction::Requeue { .. } if job.spec.kind != JobKind::Batch => {
+                refuse(RefusalKind::NotRequeueable, "has no script to run again")
+            }
+            JobAction::Requeue { .. } if !job.spec.is_requeueable() => refuse(
+                RefusalKind::NotRequeueable,
+                "was submitted with --no-requeue; set Requeue=1 with scontrol update first",
+            ),
+            JobAction::Requeue { .. } if is_pending => {
+                refuse(RefusalKind::JobNotRunning, "is still waiting")
+            }
+            JobAction::Requeue { .. } => Ok(()),
+            _ if job.is_finished() => refuse(RefusalKind::JobFinished, "has already finished"),
+            JobAction::Signal { signal, .. } if *signal > HIGHEST_SIGNAL => {
+                Err(RefusalKind::InvalidRequest
+                    .because(format!("signals go up to {HIGHEST_SIGNAL}")))
+            }
+            JobAction::CancelStep(step)
+            | JobAction::Signal { target: SignalTarget::Step(step), .. } => {
+                match self.steps.get(StepKey { run: job.run_id(), step: *step }) {
+                    Some(_) => Ok(()),
+                    None => refuse(
+                        RefusalKind::UnknownStep,
+                        &format!("has no running step {step}; see squeue --steps"),
+                    ),
+                }
+            }
+            JobAction::Signal { target: SignalTarget::Script, .. }
+                if job.spec.kind != JobKind::Batch =>
+            {
+                refuse(RefusalKind::UnknownStep, "has no batch script")
+            }
+            JobAction::Signal { signal: SIGKILL, .. }
+            | JobAction::Cancel
+            | JobAction::Update(_) => Ok(()),
+            JobAction::Signal { .. }
+            | JobAction::Notify(_)
+            | JobAction::Suspend
+            | JobAction::Resume
+                if is_pending =>
+            {
+                refuse(RefusalKind::JobNotRunning, "has not started")
+            }
+            JobAction::Signal { .. } | JobAction::Notify(_) => Ok(()),
+            JobAction::Hold { .. } | JobAction::Release
+                if job.waiting().is_some_and(|waiting| waiting.hold == Some(Hold::Admin)) =>
+            {
+                caller.may_administer("change an administrator's hold")
+            }
+            JobAction::Hold { .. } | JobAction::Release => Ok(()),
+            _ if job.ending().is_some() => refuse(RefusalKind::JobFinished, "is ending"),
+            JobAction::Suspend if job.code() == StateCode::Suspended => {
+                refuse(RefusalKind::JobSuspended, "is already suspended")
+            }
+            JobAction::Resume if job.code() != StateCode::Suspended => {
+                refuse(RefusalKind::JobNotSuspended, "is not suspended")
+            }
+            JobAction::Top if !is_pending => {
+                refuse(RefusalKind::JobNotPending, "has already started")
+            }
+            JobAction::Suspend | JobAction::Resume | JobAction::Top => Ok(()),
+        }
+    }
+
+    fn cancel(&mut self, id: JobId, by_uid: u32) {
+        if matches!(self.jobs[id].state, JobState::Completing { requeue: Some(_), .. }) {
+            self.jobs.edit(id, |job| {
+                if let JobState::Completing { ending, requeue, .. } = &mut job.state {
+                    (ending.outcome, *requeue) = (Outcome::Cancelled { by_uid }, None);
+                }
+            });
+        }
+        self.end(id, Outcome::Cancelled { by_uid }, Exit::SUCCESS, None);
+    }
+
+    fn signal(&mut self, id: JobId, signal: u8, mut target: SignalTarget, by_uid: u32) {
+        let run = self.jobs[id].run_id();
+        match (signal, target) {
+            (SIGKILL, SignalTarget::Step(step @ StepId::Numbered(_))) => {
+                self.stop_step(StepKey { run, step }, Outcome::Cancelled { by_uid })
+            }
+            (SIGKILL, _) => {
+                self.cancel(id, by_uid);
+                target = SignalTarget::Everything;
+            }
+            _ => {}
+        }
+        self.command_nodes(id, &NodeCommand::Signal { run, signal, target });
+    }
+
+    pub(crate) fn set_hold(&mut self, id: JobId, hold: Option<Hold>) {
+        self.jobs.edit(id, |job| {
+            job.priority = priority_of(&job.spec, hold);
+            match &mut job.state {
+                JobState::Pending(waiting) => waiting.hold = hold,
+                JobState::Completing { requeue: Some(requeue), .. } => requeue.hold = hold,
+                _ => {}
+            }
+        });
+        self.reconsider(id);
+    }
+
+    fn requeue(&mut self, id: JobId, next: Requeue) {
+        match self.jobs[id].state {
+            JobState::Finished { .. } => self.begin_next_attempt(id, next),
+            JobState::Completing { .. } => self.jobs.edit(id, |job| {
+                if let JobState::Completing { requeue, .. } = &mut job.state {
+                    *requeue = Some(next);
+                }
+            }),
+            _ => self.end(id, Outcome::Requeued, Exit::SUCCESS, Some(next)),
+        }
+    }
+
+    fn set_suspended(&mut self, id: JobId, suspended: bool, event: EventKind) {
+        let (run_id, now) = (self.jobs[id].run_id(), self.now);
+        if let Some(since) = self.jobs[id].run().and_then(|run| run.suspended_since) {
+            self.edit_run(id, |run| run.suspended_millis += now.millis_since(since));
+        }
+        self.edit_run(id, |run| run.suspended_since = suspended.then_some(now));
+        self.command_nodes(id, &NodeCommand::SetSuspended { run: run_id, suspended });
+        self.record(run_id, event);
+    }
+
+    /// The owner's other jobs step back, so that nobody else's job loses its place.
+    fn put_first(&mut self, id: JobId) {
+        let job = &self.jobs[id];
+        let (uid, nice) = (job.owner.uid, job.spec.nice);
+        let is_ahead = |other: &&Job| {
+            other.id != id
+                && other.owner.uid == uid
+                && other.waiting().is_some()
+                && other.spec.nice <= nice
+        };
+        for other in self.jobs.iter().filter(is_ahead).map(|other| other.id).collect::<Vec<_>>() {
+            self.jobs.edit(other, |other| {
+                other.spec.make_mut().nice = nice.saturating_add(1);
+                other.priority =
+                    priority_of(&other.spec, other.waiting().and_then(|waiting| waiting.hold));
+            });
+        }
+        self.scheduler.rouse();
+    }
+}
+
+pub fn unknown_job(reference: &JobRef) -> Refusal {
+    RefusalKind::UnknownJob.because(format!(
+        "job {reference} is not in the queue; sacct shows jobs that ended a while ago"
+    ))
+}

@@ -1,0 +1,18 @@
+//! Jobs, from submission until they are forgotten.
+
+mod act;
+mod admit;
+mod dependency;
+mod index;
+mod lifecycle;
+mod mail;
+mod submit;
+mod table;
+mod timers;
+mod update;
+mod view;
+
+pub use act::Acted;
+pub(crate) use admit::limit_in;
+pub use submit::{Forecast, NewJob};
+pub(crate) use table::JobTable;

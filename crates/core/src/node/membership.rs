@@ -1,0 +1,151 @@
+//! Agents coming and going, and what they report about whole runs.
+
+use std::collections::BTreeSet;
+
+use drover_model::limits::{CPUS_PER_NODE, HOST_NAME_BYTES};
+use drover_model::{
+    Escaped, JobId, JobState, Node, NodeFacts, NodeName, OutageKind, Outcome, PartProblem, Refusal,
+    RefusalKind, RunId, StepKey,
+};
+
+use crate::{Cluster, NodeCommand};
+
+impl Cluster {
+    /// Registers the node and tells it again whatever it should be doing. `runs` and `steps` are
+    /// those that its agent knows.
+    pub fn node_connected(
+        &mut self,
+        name: &NodeName,
+        facts: NodeFacts,
+        runs: &[RunId],
+        steps: &[StepKey],
+    ) -> Result<(), Refusal> {
+        check_node(name, &facts)?;
+        match self.nodes.get(name) {
+            None => {
+                let record = Node {
+                    name: name.clone(),
+                    facts,
+                    outage: None,
+                    features: None,
+                    weight: None,
+                    comment: None,
+                };
+                self.nodes.insert(record, &self.settings);
+            }
+            Some(node) => {
+                if node.record.facts.boot_id != facts.boot_id {
+                    self.lose_node(name);
+                }
+                self.nodes.edit(name, &self.settings, |record| record.facts = facts);
+            }
+        }
+        let known_steps: BTreeSet<StepKey> = steps.iter().copied().collect();
+        for id in self.nodes.tenants_of(name) {
+            self.repeat_orders(id, name, &known_steps);
+        }
+        let stale: BTreeSet<RunId> =
+            runs.iter().copied().filter(|&run| !self.holds(run, name)).collect();
+        for &run in &stale {
+            self.outbox.command(
+                name,
+                NodeCommand::EndRun { run, why: Outcome::NodeFailed { node: name.clone() } },
+            );
+        }
+        if let Some(node) = self.nodes.get_mut(name) {
+            (node.responding, node.stale_runs) = (true, stale);
+        }
+        self.scheduler.rouse();
+        Ok(())
+    }
+
+    fn repeat_orders(&mut self, id: JobId, node: &NodeName, known_steps: &BTreeSet<StepKey>) {
+        let run = self.jobs[id].run_id();
+        match &self.jobs[id].state {
+            JobState::Running(running) => {
+                let suspended = running.suspended_since.is_some();
+                self.repeat_step_orders(run, node, known_steps);
+                self.outbox.command(node, NodeCommand::SetSuspended { run, suspended });
+            }
+            JobState::Completing { ending, .. } => {
+                self.outbox.command(node, NodeCommand::EndRun { run, why: ending.outcome.clone() })
+            }
+            JobState::Pending(_) | JobState::Finished { .. } => {}
+        }
+    }
+
+    /// Its jobs carry on: silence does not say that they have stopped.
+    pub fn node_disconnected(&mut self, name: &NodeName) {
+        let Some(node) = self.nodes.get_mut(name) else { return };
+        node.responding = false;
+        if node.record.outage.as_ref().is_some_and(|outage| outage.kind == OutageKind::Down) {
+            self.lose_node(name);
+        }
+        self.scheduler.rouse();
+    }
+
+    /// Nothing of any job runs on the node any more.
+    pub(crate) fn lose_node(&mut self, name: &NodeName) {
+        for id in self.nodes.tenants_of(name) {
+            self.fail_on(id, name);
+            self.give_up_node(id, name, Some(PartProblem::Lost));
+        }
+    }
+
+    pub fn run_cleared(&mut self, name: &NodeName, run: RunId) {
+        if self.holds(run, name) {
+            self.fail_on(run.job, name);
+            self.give_up_node(run.job, name, None);
+        } else if self.nodes.get_mut(name).is_some_and(|node| node.stale_runs.remove(&run)) {
+            self.scheduler.rouse();
+        }
+        self.outbox.command(name, NodeCommand::ForgetRun(run));
+    }
+
+    /// The job keeps the node until the processes do die, or the node is set down.
+    pub fn processes_unkillable(&mut self, name: &NodeName, reason: String) {
+        if self.nodes.get(name).is_some_and(|node| node.record.outage.is_none()) {
+            self.set_outage(name, OutageKind::Drain, reason.into(), None);
+        }
+    }
+
+    pub(crate) fn holds(&self, run: RunId, node: &NodeName) -> bool {
+        self.attempt(run).is_some() && self.nodes.is_held_by(node, run.job)
+    }
+
+    pub fn is_responding(&self, name: &NodeName) -> bool {
+        self.nodes.get(name).is_some_and(|node| node.responding)
+    }
+
+    pub fn node(&self, name: &NodeName) -> Option<&Node> {
+        self.nodes.get(name).map(|node| &node.record)
+    }
+
+    /// The jobs that hold some of the node.
+    pub fn jobs_on(&self, name: &NodeName) -> Vec<JobId> {
+        self.nodes.tenants_of(name)
+    }
+}
+
+fn check_node(name: &NodeName, facts: &NodeFacts) -> Result<(), Refusal> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    if name.is_empty()
+        || name.len() > HOST_NAME_BYTES
+        || name.starts_with(['-', '.'])
+        || !name.bytes().all(is_plain)
+    {
+        let detail = format!(
+            "{} cannot name a node; use letters, digits, '-', '_' and '.'",
+            Escaped(name.as_bytes())
+        );
+        return Err(RefusalKind::InvalidRequest.because(detail));
+    }
+    if !(1..=CPUS_PER_NODE).contains(&facts.topology.cpus())
+        || !(1..1 << 40).contains(&facts.memory_mb)
+    {
+        return Err(RefusalKind::InvalidRequest.because(format!(
+            "a node has from 1 to {CPUS_PER_NODE} CPUs, and some memory; check its declared size"
+        )));
+    }
+    Ok(())
+}

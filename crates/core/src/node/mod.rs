@@ -1,0 +1,9 @@
+//! Nodes: who holds their resources, and what happens when they come and go.
+
+mod administer;
+mod membership;
+mod state;
+mod table;
+
+pub(crate) use state::NodeState;
+pub(crate) use table::NodeTable;

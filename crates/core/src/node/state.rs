@@ -1,0 +1,145 @@
+//! One node's record, with what is derived from the settings and from running jobs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use drover_model::{Exclusive, IndexSet, Job, JobId, Node, NodeShare, RunId, Settings, Timestamp};
+
+use crate::schedule::{Occupants, Offer};
+
+pub struct NodeState {
+    pub record: Node,
+    pub responding: bool,
+    pub features: Vec<String>,
+    pub weight: u32,
+    pub partitions: Vec<String>,
+    pub tenants: BTreeMap<JobId, Tenant>,
+    /// Runs that the agent still has though they were given up. It takes no work until they are gone.
+    pub stale_runs: BTreeSet<RunId>,
+    pub last_busy: Option<Timestamp>,
+    busy_cpus: BTreeSet<u32>,
+    busy_memory_mb: u64,
+}
+
+pub struct Tenant {
+    uid: u32,
+    exclusive: Option<Exclusive>,
+}
+
+impl NodeState {
+    pub fn new(record: Node, settings: &Settings) -> Self {
+        let mut node = Self {
+            record,
+            responding: false,
+            features: Vec::new(),
+            weight: 1,
+            partitions: Vec::new(),
+            tenants: BTreeMap::new(),
+            stale_runs: BTreeSet::new(),
+            last_busy: None,
+            busy_cpus: BTreeSet::new(),
+            busy_memory_mb: 0,
+        };
+        node.configure(settings);
+        node
+    }
+
+    pub fn configure(&mut self, settings: &Settings) {
+        let name = &self.record.name;
+        let groups: Vec<_> =
+            settings.node_groups.iter().filter(|group| group.nodes.contains(name)).collect();
+        let mut configured: Vec<String> = Vec::new();
+        for feature in groups.iter().flat_map(|group| &group.features) {
+            if !configured.contains(feature) {
+                configured.push(feature.clone());
+            }
+        }
+        self.features = self.record.features.clone().unwrap_or(configured);
+        self.weight =
+            self.record.weight.or(groups.iter().rev().find_map(|group| group.weight)).unwrap_or(1);
+        let partitions = settings
+            .partitions
+            .iter()
+            .filter(|partition| partition.nodes.as_ref().is_none_or(|nodes| nodes.contains(name)));
+        self.partitions = partitions.map(|partition| partition.name.clone()).collect();
+    }
+
+    pub fn takes_work(&self) -> bool {
+        self.responding && self.record.outage.is_none() && self.stale_runs.is_empty()
+    }
+
+    pub fn allocated(&self) -> (u32, u64) {
+        (self.busy_cpus.len() as u32, self.busy_memory_mb)
+    }
+
+    pub fn claim(&mut self, job: &Job, share: &NodeShare) {
+        self.tenants
+            .insert(job.id, Tenant { uid: job.owner.uid, exclusive: job.spec.resources.exclusive });
+        self.busy_cpus.extend(share.cpus.iter());
+        self.busy_memory_mb += share.memory_mb;
+    }
+
+    pub fn release(&mut self, job: JobId, share: &NodeShare, now: Timestamp) {
+        if self.tenants.remove(&job).is_some() {
+            self.busy_cpus.retain(|&cpu| !share.cpus.contains(cpu));
+            self.busy_memory_mb -= share.memory_mb;
+            self.last_busy = Some(now);
+        }
+    }
+
+    /// The node as it would be with no jobs.
+    pub fn idle_offer(&self) -> Offer<'_> {
+        let facts = &self.record.facts;
+        Offer {
+            name: &self.record.name,
+            facts,
+            features: &self.features,
+            weight: self.weight,
+            partitions: &self.partitions,
+            takes_work: self.takes_work(),
+            free_cores: facts.topology.cores(),
+            free_memory_mb: facts.memory_mb,
+            occupants: Occupants::Nobody,
+        }
+    }
+
+    pub fn offer(&self) -> Offer<'_> {
+        let idle = self.idle_offer();
+        let busy_cores =
+            (self.busy_cpus.len() as u32).div_ceil(idle.facts.topology.threads_per_core);
+        Offer {
+            free_cores: idle.free_cores.saturating_sub(busy_cores),
+            free_memory_mb: idle.free_memory_mb.saturating_sub(self.busy_memory_mb),
+            occupants: self.tenants.values().fold(Occupants::Nobody, |occupants, tenant| {
+                occupants.with(tenant.uid, tenant.exclusive)
+            }),
+            ..idle
+        }
+    }
+
+    /// The CPUs of `count` free cores: from the fullest socket that has room for them all, or else
+    /// from the emptiest sockets, at most `per_socket` each while that is possible.
+    pub fn choose_cores(&self, count: u32, per_socket: Option<u32>) -> Option<IndexSet> {
+        let topology = self.record.facts.topology;
+        let cpus_of =
+            |core: u32| core * topology.threads_per_core..(core + 1) * topology.threads_per_core;
+        let free_in = |socket: u32| -> Vec<u32> {
+            let cores =
+                socket * topology.cores_per_socket..(socket + 1) * topology.cores_per_socket;
+            cores.filter(|&core| self.busy_cpus.range(cpus_of(core)).next().is_none()).collect()
+        };
+        let (count, per_socket) =
+            (count as usize, per_socket.map_or(usize::MAX, |cores| cores as usize));
+        let mut sockets: Vec<Vec<u32>> = (0..topology.sockets).map(free_in).collect();
+        sockets.sort_by_key(|free| {
+            if free.len().min(per_socket) >= count {
+                (0, free.len())
+            } else {
+                (1, usize::MAX - free.len())
+            }
+        });
+        let within_limit = sockets.iter().flat_map(|free| free.iter().take(per_socket));
+        let beyond_limit = sockets.iter().flat_map(|free| free.iter().skip(per_socket));
+        let cores: Vec<u32> = within_limit.chain(beyond_limit).take(count).copied().collect();
+        (cores.len() == count).then(|| cores.into_iter().flat_map(cpus_of).collect())
+    }
+}

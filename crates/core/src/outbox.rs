@@ -1,0 +1,53 @@
+//! What the core asks its caller to store and to do.
+
+use drover_model::{
+    Bytes, Event, Job, JobId, MailEvent, Node, NodeName, Outcome, RunId, SignalTarget, Step,
+    StepKey,
+};
+
+#[derive(Debug, Default)]
+pub struct Outbox {
+    /// Each changed attempt, oldest state first if one occurs twice.
+    pub jobs: Vec<Job>,
+    pub steps: Vec<Step>,
+    pub nodes: Vec<Node>,
+    pub events: Vec<Event>,
+    /// Jobs and arrays that can never run again, so that their payloads can go.
+    pub forgotten: Vec<JobId>,
+    pub effects: Vec<Effect>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Effect {
+    Node(NodeName, NodeCommand),
+    Mail { job: Box<Job>, event: MailEvent },
+}
+
+/// Each is safe to repeat. All but `Signal` and `Notify` are worked out again when a node
+/// reconnects, so they may be dropped while it is away.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum NodeCommand {
+    Launch { job: Box<Job>, step: Box<Step>, node_id: u32, ends_run: bool },
+    Signal { run: RunId, signal: u8, target: SignalTarget },
+    Notify { run: RunId, text: Bytes },
+    EndStep { step: StepKey, why: Outcome },
+    EndRun { run: RunId, why: Outcome },
+    SetSuspended { run: RunId, suspended: bool },
+    ForgetStep(StepKey),
+    ForgetRun(RunId),
+}
+
+impl Outbox {
+    pub fn append(&mut self, mut later: Self) {
+        self.jobs.append(&mut later.jobs);
+        self.steps.append(&mut later.steps);
+        self.nodes.append(&mut later.nodes);
+        self.events.append(&mut later.events);
+        self.forgotten.append(&mut later.forgotten);
+        self.effects.append(&mut later.effects);
+    }
+
+    pub(crate) fn command(&mut self, node: &NodeName, command: NodeCommand) {
+        self.effects.push(Effect::Node(node.clone(), command));
+    }
+}

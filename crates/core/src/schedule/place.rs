@@ -1,0 +1,209 @@
+//! Choosing nodes for one job, and its number of tasks on each.
+
+use std::cmp::Reverse;
+
+use drover_model::{Exclusive, Needs, NodeName};
+
+use super::constraint::Test;
+use super::{Offer, Rules, Shape};
+
+/// What a job would take of one node.
+#[derive(Debug, Clone)]
+pub struct Portion {
+    pub node: NodeName,
+    pub tasks: u32,
+    pub cores: u32,
+    pub memory_mb: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Fit<'a> {
+    /// Among the offers, which are in name order.
+    position: usize,
+    node: &'a Offer<'a>,
+    capacity: u32,
+}
+
+impl Shape<'_> {
+    /// Portions in name order, of the offers that `open` lets through.
+    pub fn place(
+        &self,
+        offers: &[Offer<'_>],
+        rules: Rules,
+        open: impl Fn(usize) -> bool,
+    ) -> Option<Vec<Portion>> {
+        let usable = offers.iter().enumerate().filter(|&(position, node)| {
+            node.free_cores > 0 && open(position) && self.may_use(node)
+        });
+        let fits = usable.map(|(position, node)| Fit {
+            position,
+            node,
+            capacity: self.capacity(node, rules),
+        });
+        let mut fits: Vec<Fit<'_>> = fits.filter(|fit| fit.capacity > 0).collect();
+        fits.sort_by_key(|fit| fit.node.weight);
+        let preferred = || {
+            let preferred: Vec<_> = fits
+                .iter()
+                .copied()
+                .filter(|fit| self.preference.allows(fit.node.features))
+                .collect();
+            self.choose_alike(&preferred, rules)
+        };
+        let mut chosen = self
+            .request
+            .prefer
+            .as_ref()
+            .and_then(|_| preferred())
+            .or_else(|| self.choose_alike(&fits, rules))?;
+        chosen.sort_by_key(|fit| fit.position);
+        let tasks = self.share_out(&chosen);
+        Some(
+            chosen
+                .iter()
+                .zip(tasks)
+                .map(|(fit, tasks)| self.portion(fit.node, tasks, rules))
+                .collect(),
+        )
+    }
+
+    /// What the job needs at least, if these nodes can give it.
+    pub fn needs(&self, offers: &[Offer<'_>], rules: Rules) -> Option<Needs> {
+        let smallest = Rules { max_nodes: rules.max_nodes.min(self.min_nodes), ..rules };
+        let portions = self
+            .place(offers, smallest, |_| true)
+            .or_else(|| self.place(offers, rules, |_| true))?;
+        let nodes = portions.len() as u32;
+        let tasks = self.tasks.unwrap_or(nodes.saturating_mul(self.per_node));
+        let cpus = (if self.request.overcommit { nodes } else { tasks })
+            .saturating_mul(self.cpus_per_task());
+        Some(Needs {
+            nodes,
+            tasks,
+            cpus: cpus.max(nodes.saturating_mul(self.request.min_cpus_per_node.unwrap_or(0))),
+            memory_mb: portions.iter().map(|portion| portion.memory_mb).sum(),
+            default_memory_per_cpu_mb: rules
+                .default_memory_per_cpu_mb
+                .filter(|_| self.request.memory.is_none()),
+        })
+    }
+
+    fn portion(&self, node: &Offer<'_>, tasks: u32, rules: Rules) -> Portion {
+        let (cores, memory_mb) = self.demand(tasks, node, rules);
+        // mpirun sizes itself by this, so a job that counted no tasks is told how many would fit.
+        let counted =
+            self.tasks.is_some() || self.request.tasks_per_node.is_some() || self.per_node > 1;
+        let room = cores * self.threads(node.facts.topology) / self.cpus_per_task();
+        let room = room.min(
+            self.request.tasks_per_core.map_or(u32::MAX, |per_core| cores.saturating_mul(per_core)),
+        );
+        Portion {
+            node: node.name.clone(),
+            tasks: if counted { tasks } else { room.max(1) },
+            cores,
+            memory_mb,
+        }
+    }
+
+    fn choose_alike<'a>(&self, fits: &[Fit<'a>], rules: Rules) -> Option<Vec<Fit<'a>>> {
+        if self.constraint.alike.is_empty() {
+            return self.choose_neighbours(fits, rules);
+        }
+        self.constraint.alike.iter().find_map(|test| {
+            let alike: Vec<_> =
+                fits.iter().copied().filter(|fit| test.passes(fit.node.features)).collect();
+            self.choose_neighbours(&alike, rules)
+        })
+    }
+
+    fn choose_neighbours<'a>(&self, fits: &[Fit<'a>], rules: Rules) -> Option<Vec<Fit<'a>>> {
+        if !self.request.contiguous {
+            return self.choose(fits, rules);
+        }
+        let mut in_order = fits.to_vec();
+        in_order.sort_by_key(|fit| fit.position);
+        let stretches = in_order.chunk_by(|left, right| left.position + 1 == right.position);
+        stretches
+            .flat_map(|stretch| (0..stretch.len()).map(move |start| &stretch[start..]))
+            .find_map(|tail| {
+                let most = self.wanted_nodes().min(rules.max_nodes).max(self.min_nodes) as usize;
+                let lengths = (self.min_nodes as usize..=most.min(tail.len()))
+                    .rev()
+                    .chain(most + 1..=tail.len());
+                let whole = |length: usize| {
+                    self.choose(&tail[..length], rules).filter(|chosen| chosen.len() == length)
+                };
+                self.choose(tail, rules).and_then(|_| lengths.into_iter().find_map(whole))
+            })
+    }
+
+    /// The first nodes that will do, or the roomiest if that would take more nodes than needed.
+    fn choose<'a>(&self, fits: &[Fit<'a>], rules: Rules) -> Option<Vec<Fit<'a>>> {
+        let (mut chosen, mut rest): (Vec<Fit<'a>>, Vec<_>) =
+            fits.iter().partition(|fit| self.required.contains(fit.node.name));
+        if chosen.len() < self.required.len() {
+            return None;
+        }
+        for (test, count) in &self.constraint.counted {
+            take_passing(&mut chosen, &mut rest, test, *count)?;
+        }
+        let most = self.max_nodes.min(rules.max_nodes) as usize;
+        let wanted = (self.wanted_nodes() as usize).min(most);
+        let tasks = u64::from(self.tasks.unwrap_or(0));
+        let fill = |rest: &[Fit<'a>]| {
+            let mut chosen = chosen.clone();
+            let mut room: u64 = chosen.iter().map(|fit| u64::from(fit.capacity)).sum();
+            for fit in rest {
+                if chosen.len() >= wanted && room >= tasks {
+                    break;
+                }
+                room += u64::from(fit.capacity);
+                chosen.push(*fit);
+            }
+            (room >= tasks && (self.min_nodes as usize..=most).contains(&chosen.len()))
+                .then_some(chosen)
+        };
+        let in_order = fill(&rest);
+        if in_order.as_ref().is_some_and(|nodes| nodes.len() <= wanted) {
+            return in_order;
+        }
+        let useful = |fit: &Fit<'_>| Reverse(u64::from(fit.capacity).min(tasks));
+        rest.sort_by_key(|fit| (fit.node.weight, useful(fit)));
+        let roomiest = fill(&rest)
+            .filter(|nodes| in_order.as_ref().is_none_or(|first| nodes.len() < first.len()));
+        roomiest.or(in_order).or_else(|| {
+            rest.sort_by_key(useful);
+            fill(&rest)
+        })
+    }
+
+    /// Each node gets at least one task. As in Slurm the first nodes are then filled, unless the
+    /// job has whole nodes or asked to spread.
+    fn share_out(&self, chosen: &[Fit<'_>]) -> Vec<u32> {
+        let mut tasks: Vec<u32> = chosen.iter().map(|fit| self.least_tasks(fit.node)).collect();
+        let mut left = self.tasks.unwrap_or(0).saturating_sub(tasks.iter().sum());
+        let evenly = self.request.spread
+            || self.request.overcommit
+            || self.request.exclusive == Some(Exclusive::Node);
+        while left > 0 {
+            for (tasks, fit) in tasks.iter_mut().zip(chosen) {
+                let more = (fit.capacity - *tasks).min(left).min(if evenly { 1 } else { u32::MAX });
+                (*tasks, left) = (*tasks + more, left - more);
+            }
+        }
+        tasks
+    }
+}
+
+fn take_passing<'a>(
+    chosen: &mut Vec<Fit<'a>>,
+    rest: &mut Vec<Fit<'a>>,
+    test: &Test,
+    count: u32,
+) -> Option<()> {
+    let passes = |fit: &Fit<'_>| test.passes(fit.node.features);
+    for _ in chosen.iter().filter(|fit| passes(fit)).count()..count as usize {
+        chosen.push(rest.remove(rest.iter().position(passes)?));
+    }
+    Some(())
+}

@@ -1,0 +1,155 @@
+//! Ending steps, and what their nodes report.
+
+use drover_model::{
+    Ending, Exit, JobState, NodeName, Outcome, PartProblem, PartResult, RunId, Step, StepId,
+    StepKey, Timestamp,
+};
+
+use super::start::{is_whole_job, node_ends_run};
+use crate::{Cluster, NodeCommand};
+
+impl Cluster {
+    /// Orders a step to end. One that is already ending keeps its reason.
+    pub(crate) fn stop_step(&mut self, key: StepKey, why: Outcome) {
+        if self.steps.get(key).is_none_or(|step| step.stopping.is_some()) {
+            return;
+        }
+        let Some(mut step) = self.steps.take(key) else { return };
+        for part in step.parts.iter().filter(|part| part.result.is_none()) {
+            self.outbox.command(&part.node, NodeCommand::EndStep { step: key, why: why.clone() });
+        }
+        step.stopping = Some(why);
+        self.steps.put(step);
+    }
+
+    /// The command that owns this step has gone away.
+    pub fn abandon_step(&mut self, key: StepKey) {
+        self.stop_step(key, Outcome::Abandoned);
+    }
+
+    /// The order to end the run covers its steps.
+    pub(crate) fn mark_steps_stopping(&mut self, run: RunId, job_outcome: &Outcome) {
+        let why = if matches!(job_outcome, Outcome::Cancelled { .. }) {
+            job_outcome.clone()
+        } else {
+            Outcome::JobEnded
+        };
+        let keys: Vec<StepKey> = self
+            .steps
+            .of_run(run)
+            .filter(|step| step.stopping.is_none())
+            .map(|step| step.key)
+            .collect();
+        for key in keys {
+            if let Some(step) = self.steps.take(key) {
+                self.steps.put(Step { stopping: Some(why.clone()), ..step });
+            }
+        }
+    }
+
+    pub fn step_ended(&mut self, node: &NodeName, key: StepKey, result: PartResult) {
+        self.record_part(node, key, result);
+        self.outbox.command(node, NodeCommand::ForgetStep(key));
+    }
+
+    /// Whatever the node has not reported of the run, it never will.
+    pub(crate) fn close_parts(
+        &mut self,
+        run: RunId,
+        node: &NodeName,
+        problem: Option<PartProblem>,
+    ) {
+        let is_open = |step: &&Step| {
+            step.parts.iter().any(|part| part.node == *node && part.result.is_none())
+        };
+        for key in self.steps.of_run(run).filter(is_open).map(|step| step.key).collect::<Vec<_>>() {
+            self.record_part(
+                node,
+                key,
+                PartResult { problem: problem.clone(), ..PartResult::default() },
+            );
+        }
+    }
+
+    fn record_part(&mut self, node: &NodeName, key: StepKey, result: PartResult) {
+        let open_part = |step: &Step| {
+            step.parts.iter().position(|part| part.node == *node && part.result.is_none())
+        };
+        let Some(position) = self.steps.get(key).and_then(open_part) else { return };
+        let Some(mut step) = self.steps.take(key) else { return };
+        // The other tasks would wait for ever for those that are not there.
+        let fatal = match &result.problem {
+            Some(PartProblem::Lost) => Some(Outcome::NodeFailed { node: node.clone() }),
+            Some(PartProblem::LaunchFailed(problem)) => {
+                Some(Outcome::LaunchFailed { node: node.clone(), problem: problem.clone() })
+            }
+            Some(PartProblem::OutOfMemory(_)) | None => None,
+        };
+        step.parts[position].result = Some(result);
+        if step.parts.iter().all(|part| part.result.is_some()) {
+            return self.finish_step(step, node);
+        }
+        self.steps.put(step);
+        if let Some(why) = fatal {
+            self.stop_step(key, why);
+        }
+    }
+
+    fn finish_step(&mut self, mut step: Step, last_node: &NodeName) {
+        let id = step.key.run.job;
+        let ended = results(&step)
+            .map(|(_, result)| result.ended)
+            .collect::<Option<Vec<_>>>()
+            .and_then(|times| times.into_iter().max());
+        let job = &self.jobs[id];
+        // An order to stop that came after the tasks were done stopped nothing.
+        if let (JobState::Completing { ending, .. }, Some(ended)) = (&job.state, ended)
+            && ending.outcome == Outcome::TimedOut
+            && job.limit_expires().is_some_and(|expires| ended < expires)
+        {
+            step.stopping.take_if(|why| *why == Outcome::JobEnded);
+        }
+        let ending = ending_of(&step, ended.unwrap_or(self.now).min(self.now).max(step.started));
+        let (ends_job, told) =
+            (is_whole_job(job, step.key.step), node_ends_run(job, &step).then_some(last_node));
+        let is_numbered = step.key.step != StepId::Batch;
+        let is_kill = matches!(ending.outcome, Outcome::OutOfMemory { .. });
+        if is_kill || (is_numbered && ending.exit != Exit::SUCCESS) {
+            self.edit_run(id, |run| {
+                run.derived_exit = if is_numbered {
+                    run.derived_exit.worse(ending.exit)
+                } else {
+                    run.derived_exit
+                };
+                run.memory_kill =
+                    run.memory_kill.take().or(is_kill.then(|| ending.outcome.clone()));
+            });
+        }
+        step.ending = Some(ending.clone());
+        self.steps.put(step);
+        if ends_job {
+            self.end_with_step(id, ending, ended, told);
+        }
+    }
+}
+
+fn results(step: &Step) -> impl Iterator<Item = (&NodeName, &PartResult)> {
+    step.parts.iter().filter_map(|part| Some((&part.node, part.result.as_ref()?)))
+}
+
+fn ending_of(step: &Step, at: Timestamp) -> Ending {
+    let tasks = || results(step).flat_map(|(_, result)| &result.tasks);
+    let exit = tasks().map(|task| task.exit).fold(Exit::SUCCESS, Exit::worse);
+    let problem = results(step).find_map(|(node, result)| {
+        let node = node.clone();
+        Some(match result.problem.clone()? {
+            PartProblem::OutOfMemory(kill) => Outcome::OutOfMemory { node, kill },
+            PartProblem::LaunchFailed(problem) => Outcome::LaunchFailed { node, problem },
+            PartProblem::Lost => Outcome::NodeFailed { node },
+        })
+    });
+    let outcome = problem.or(step.stopping.clone()).unwrap_or(Outcome::of_exit(exit));
+    let never_ran = exit == Exit::SUCCESS
+        && matches!(outcome, Outcome::LaunchFailed { .. } | Outcome::NodeFailed { .. });
+    Ending { at, outcome, exit: if never_ran { Exit::Code(1) } else { exit } }
+}

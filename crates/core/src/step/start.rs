@@ -1,0 +1,209 @@
+//! Starting steps.
+
+use std::collections::BTreeSet;
+
+use drover_model::limits::LABEL_BYTES;
+use drover_model::{
+    Exit, IndexSet, Input, Job, JobId, JobKind, JobRef, JobState, NodeName, Outcome, Output,
+    PayloadRef, Refusal, RefusalKind, RunId, Shared, Stdio, Step, StepId, StepKey, StepPart,
+    StepSpec, TimeLimit, file_pattern,
+};
+
+use super::layout::Layout;
+use crate::{Caller, Cluster, NodeCommand};
+
+/// How many of the steps in the way are named.
+const HOLDERS_NAMED: usize = 8;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum StepStart {
+    Started(StepKey),
+    /// Ask again when the job or one of its steps changes.
+    Waiting {
+        job: JobId,
+        holders: Vec<StepKey>,
+    },
+}
+
+impl Cluster {
+    pub fn start_step(
+        &mut self,
+        caller: Caller,
+        reference: &JobRef,
+        spec: &StepSpec,
+        payload: PayloadRef,
+    ) -> Result<StepStart, Refusal> {
+        let job = self.resolve(reference)?;
+        let id = job.id;
+        caller.may_control(job)?;
+        if spec.name.len() > LABEL_BYTES {
+            return Err(RefusalKind::InvalidRequest
+                .because(format!("a step's name is at most {LABEL_BYTES} bytes; shorten it")));
+        }
+        match &job.state {
+            JobState::Running(run) if run.suspended_since.is_none() => {}
+            JobState::Running(_) => return Ok(StepStart::Waiting { job: id, holders: Vec::new() }),
+            JobState::Pending(_) => {
+                return Err(RefusalKind::JobNotRunning
+                    .because(format!("job {id} has not started; wait until it runs")));
+            }
+            _ => {
+                return Err(RefusalKind::JobFinished
+                    .because(format!("job {id} has ended; start a new one")));
+            }
+        }
+        let layout = Layout::new(job, spec)?;
+        let running = || self.steps.of_run(job.run_id());
+        match layout.fit(running()) {
+            Ok(parts) => {
+                Ok(StepStart::Started(self.add_step(id, Shared::new(spec.clone()), payload, parts)))
+            }
+            Err(_) => {
+                layout.fit(std::iter::empty())?;
+                let holders =
+                    running().filter(|step| layout.competes_with(step)).map(|step| step.key);
+                Ok(StepStart::Waiting { job: id, holders: holders.take(HOLDERS_NAMED).collect() })
+            }
+        }
+    }
+
+    /// Launches the script or the one step of a job that has just been given nodes.
+    pub(crate) fn start_first_step(&mut self, id: JobId) {
+        let job = &self.jobs[id];
+        let (Some(payload), Some(first)) = (job.payload, job.allocation().first()) else { return };
+        let node = first.node.clone();
+        let Some(spec) = job.step.clone() else {
+            let part = StepPart {
+                node,
+                ranks: IndexSet::single(0),
+                cpus: first.cpus.clone(),
+                memory_mb: None,
+                result: None,
+            };
+            let key = StepKey { run: job.run_id(), step: StepId::Batch };
+            return self.launch(self.new_step(
+                key,
+                Shared::new(batch_step(job)),
+                payload,
+                vec![part],
+            ));
+        };
+        // The job's limit is the step's, and follows any update to it.
+        let spec =
+            Shared::new(StepSpec { time_limit: TimeLimit::Unlimited, ..StepSpec::clone(&spec) });
+        match Layout::new(job, &spec).and_then(|layout| layout.fit(std::iter::empty())) {
+            Ok(parts) => _ = self.add_step(id, spec, payload, parts),
+            Err(refusal) => self.end(
+                id,
+                Outcome::LaunchFailed { node, problem: refusal.detail },
+                Exit::Code(1),
+                None,
+            ),
+        }
+    }
+
+    fn add_step(
+        &mut self,
+        id: JobId,
+        spec: Shared<StepSpec>,
+        payload: PayloadRef,
+        parts: Vec<StepPart>,
+    ) -> StepKey {
+        let number = self.jobs[id].run().map_or(0, |run| run.steps_started);
+        self.edit_run(id, |run| run.steps_started = number.saturating_add(1));
+        let key = StepKey { run: self.jobs[id].run_id(), step: StepId::Numbered(number) };
+        self.launch(self.new_step(key, spec, payload, parts));
+        key
+    }
+
+    fn new_step(
+        &self,
+        key: StepKey,
+        spec: Shared<StepSpec>,
+        payload: PayloadRef,
+        parts: Vec<StepPart>,
+    ) -> Step {
+        Step { key, spec, payload, started: self.now, parts, stopping: None, ending: None }
+    }
+
+    fn launch(&mut self, step: Step) {
+        let job = &self.jobs[step.key.run.job];
+        for (node_id, part) in (0..).zip(&step.parts) {
+            self.outbox.command(&part.node, launch_command(job, &step, node_id));
+        }
+        self.steps.put(step);
+    }
+
+    pub(crate) fn repeat_step_orders(
+        &mut self,
+        run: RunId,
+        node: &NodeName,
+        known: &BTreeSet<StepKey>,
+    ) {
+        for step in self.steps.of_run(run) {
+            let Some(node_id) =
+                step.parts.iter().position(|part| part.node == *node && part.result.is_none())
+            else {
+                continue;
+            };
+            if let Some(why) = step.stopping.clone() {
+                self.outbox.command(node, NodeCommand::EndStep { step: step.key, why });
+            } else if !known.contains(&step.key) {
+                self.outbox
+                    .command(node, launch_command(&self.jobs[run.job], step, node_id as u32));
+            }
+        }
+    }
+
+    pub fn step(&self, key: StepKey) -> Option<&Step> {
+        self.steps.get(key)
+    }
+
+    /// The steps that have not ended.
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.steps.iter()
+    }
+
+    pub fn steps_of(&self, run: RunId) -> impl Iterator<Item = &Step> {
+        self.steps.of_run(run)
+    }
+}
+
+/// Whether the job ends when this step does.
+pub fn is_whole_job(job: &Job, step: StepId) -> bool {
+    step == StepId::Batch || (job.spec.kind == JobKind::OneStep && step == StepId::Numbered(0))
+}
+
+/// Only a step's sole node can know by itself that the step, and so the job, is over.
+pub fn node_ends_run(job: &Job, step: &Step) -> bool {
+    is_whole_job(job, step.key.step) && step.parts.len() == 1
+}
+
+fn launch_command(job: &Job, step: &Step, node_id: u32) -> NodeCommand {
+    NodeCommand::Launch {
+        job: Box::new(job.clone()),
+        step: Box::new(step.clone()),
+        node_id,
+        ends_run: node_ends_run(job, step),
+    }
+}
+
+fn batch_step(job: &Job) -> StepSpec {
+    let spec = &job.spec;
+    let output = file_pattern::batch_output(job);
+    let error = spec.stderr.clone().filter(|error| *error != output);
+    let stdio = Stdio {
+        input: spec.stdin.clone().map_or(Input::Null, Input::File),
+        output: Output::File(output),
+        error: error.map(Output::File),
+        append: spec.append_output.unwrap_or(false),
+        ..Stdio::default()
+    };
+    StepSpec {
+        name: "batch".into(),
+        work_dir: spec.work_dir.clone(),
+        stdio,
+        submit_host: spec.submit_host.clone(),
+        ..StepSpec::default()
+    }
+}
