@@ -1,0 +1,54 @@
+-- Format 1. Times are milliseconds since the Unix epoch.
+
+CREATE TABLE cluster (
+    -- Rises with each start of a controller.
+    epoch INTEGER NOT NULL,
+    -- The key from which each step's secret is derived.
+    secret BLOB NOT NULL
+) STRICT;
+
+-- One row for each attempt.
+CREATE TABLE jobs (
+    id INTEGER NOT NULL,
+    attempt INTEGER NOT NULL,
+    array_id INTEGER,
+    -- Null when the row stands for several tasks.
+    array_task INTEGER,
+    uid INTEGER NOT NULL,
+    ended INTEGER NOT NULL,
+    record BLOB NOT NULL,
+    PRIMARY KEY (id, attempt)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX jobs_by_end ON jobs (ended);
+CREATE INDEX jobs_by_array ON jobs (array_id, array_task) WHERE array_id IS NOT NULL;
+
+CREATE TABLE steps (
+    job INTEGER NOT NULL,
+    attempt INTEGER NOT NULL,
+    -- The batch step is -1.
+    step INTEGER NOT NULL,
+    running INTEGER NOT NULL,
+    record BLOB NOT NULL,
+    PRIMARY KEY (job, attempt, step)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE events (job INTEGER NOT NULL, record BLOB NOT NULL) STRICT;
+CREATE INDEX events_by_job ON events (job);
+
+CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL) STRICT;
+
+-- Scripts and environments, once each, for as long as some job or array could run with them.
+CREATE TABLE blobs (digest BLOB PRIMARY KEY, bytes BLOB NOT NULL) STRICT;
+CREATE TABLE blob_uses (
+    family INTEGER NOT NULL,
+    digest BLOB NOT NULL,
+    PRIMARY KEY (family, digest)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX blob_uses_by_digest ON blob_uses (digest);
+
+CREATE TABLE receipts (
+    request BLOB NOT NULL,
+    uid INTEGER NOT NULL,
+    at INTEGER NOT NULL,
+    reply BLOB NOT NULL
+) STRICT;
