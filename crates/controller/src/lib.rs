@@ -1,1 +1,48 @@
 //! The shell around the core: sockets, timers and commits.
+//!
+//! One thread serves the sockets and passes what arrives to the engine, a second thread that owns
+//! the core and the store.
+
+mod agents;
+mod calls;
+mod commands;
+mod engine;
+mod followers;
+mod mail;
+mod payloads;
+mod queries;
+mod receipts;
+mod samples;
+mod server;
+mod waiting_steps;
+
+use std::path::PathBuf;
+
+use drover_model::Settings;
+use drover_wire::Address;
+
+pub struct Config {
+    /// Holds the store.
+    pub state_dir: PathBuf,
+    pub settings: Settings,
+    /// The socket for commands on this machine.
+    pub door: PathBuf,
+    /// Where agents connect.
+    pub listen: Address,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Store(#[from] drover_store::Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
+
+/// Serves until SIGTERM or SIGINT. Running jobs carry on without it.
+pub fn run(config: Config) -> Result<(), Error> {
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(server::serve(config))
+}

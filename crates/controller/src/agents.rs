@@ -1,0 +1,173 @@
+//! The engine's side of its connections to agents.
+
+use std::collections::HashMap;
+
+use drover_core::NodeCommand;
+use drover_model::{NodeLoad, NodeName, RefusalKind, StepKey};
+use drover_wire::Address;
+use drover_wire::agent::{FromAgent, Hello, Launch, Order, Report, ToAgent, Welcome};
+use drover_wire::stream::StepSecret;
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::calls::{Session, SessionKey};
+use crate::engine::Engine;
+
+/// How many signals and notices are kept for an agent that is away. Later ones are dropped.
+const DELAYED_ORDERS: usize = 4096;
+
+/// One connection. 0 stands for the controller's own door.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct LinkId(pub u64);
+
+#[derive(Default)]
+pub struct Agents {
+    by_link: HashMap<LinkId, Agent>,
+    by_node: HashMap<NodeName, LinkId>,
+    delayed: HashMap<NodeName, Vec<Order>>,
+}
+
+pub struct Agent {
+    pub node: NodeName,
+    pub address: Address,
+    pub load: Option<NodeLoad>,
+    outgoing: UnboundedSender<ToAgent>,
+}
+
+impl Agent {
+    pub fn send(&self, message: ToAgent) {
+        // A connection that has closed is reported by its own input.
+        let _ = self.outgoing.send(message);
+    }
+}
+
+impl Agents {
+    pub fn of(&self, node: &NodeName) -> Option<&Agent> {
+        self.by_link.get(self.by_node.get(node)?)
+    }
+
+    pub fn links(&self) -> Vec<LinkId> {
+        self.by_link.keys().copied().collect()
+    }
+}
+
+impl Engine {
+    pub fn agent_hello(&mut self, link: LinkId, hello: Hello, outgoing: UnboundedSender<ToAgent>) {
+        let agent = Agent { node: hello.node, address: hello.address, load: None, outgoing };
+        if self.paused_until.is_some() {
+            return agent.send(ToAgent::Rejected(
+                RefusalKind::Unreachable.because("it cannot write to its store"),
+            ));
+        }
+        // A restarted agent can be here before the end of its old connection is noticed.
+        if let Some(&old) = self.agents.by_node.get(&agent.node) {
+            self.drop_agent(old);
+        }
+        if let Err(refusal) =
+            self.cluster.node_connected(&agent.node, hello.facts, &hello.runs, &hello.steps)
+        {
+            return agent.send(ToAgent::Rejected(refusal));
+        }
+        let settings = self.cluster.settings();
+        agent.send(ToAgent::Welcome(Welcome {
+            epoch: self.epoch,
+            cluster_name: settings.cluster_name.clone(),
+            kill_wait: settings.kill_wait,
+            unkillable_wait: settings.unkillable_wait,
+        }));
+        for order in self.agents.delayed.remove(&agent.node).into_iter().flatten() {
+            agent.send(ToAgent::Order { epoch: self.epoch, order });
+        }
+        self.agents.by_node.insert(agent.node.clone(), link);
+        self.agents.by_link.insert(link, agent);
+    }
+
+    pub fn agent_message(&mut self, link: LinkId, message: FromAgent) {
+        let Some(agent) = self.agents.by_link.get_mut(&link) else { return };
+        let node = &agent.node;
+        match message {
+            FromAgent::Report(Report::StepEnded { step, result }) => {
+                self.cluster.step_ended(node, step, result)
+            }
+            FromAgent::Report(Report::RunCleared(run)) => self.cluster.run_cleared(node, run),
+            FromAgent::Report(Report::Unkillable { reason, .. }) => {
+                self.cluster.processes_unkillable(node, reason)
+            }
+            FromAgent::Call { session, user, call } => {
+                let session = Session::through_agent(
+                    SessionKey { link, session },
+                    agent.outgoing.downgrade(),
+                );
+                self.call(session, user, *call);
+            }
+            FromAgent::HungUp { session } => self.hang_ups.push(SessionKey { link, session }),
+            FromAgent::Sampled { token, samples } => self.samplings.add(token, node, samples),
+            FromAgent::Load(load) => agent.load = Some(load),
+            FromAgent::Hello(_) => self.drop_agent(link),
+        }
+    }
+
+    /// Closes the connection, if it is still open.
+    pub fn drop_agent(&mut self, link: LinkId) {
+        let Some(agent) = self.agents.by_link.remove(&link) else { return };
+        self.agents.by_node.remove(&agent.node);
+        self.cluster.node_disconnected(&agent.node);
+        self.waiting_steps.retain(|key| key.link != link);
+        self.lose_followers(link);
+    }
+
+    pub fn is_linked(&self, key: SessionKey) -> bool {
+        key.link == LinkId(0) || self.agents.by_link.contains_key(&key.link)
+    }
+
+    pub fn send_command(&mut self, node: &NodeName, command: NodeCommand) {
+        let Some(order) = self.order_for(command) else { return };
+        if let Some(agent) = self.agents.of(node) {
+            agent.send(ToAgent::Order { epoch: self.epoch, order });
+        } else if matches!(order, Order::Signal { .. } | Order::Notify { .. }) {
+            let delayed = self.agents.delayed.entry(node.clone()).or_default();
+            delayed.extend((delayed.len() < DELAYED_ORDERS).then_some(order));
+        }
+    }
+
+    fn order_for(&mut self, command: NodeCommand) -> Option<Order> {
+        Some(match command {
+            NodeCommand::Launch { job, step, node_id, ends_run } => {
+                match self.payloads.load(&self.store, step.payload) {
+                    Ok(Some(payload)) => {
+                        let secret = self.step_secret(step.key);
+                        Order::Launch(Box::new(Launch {
+                            job: *job,
+                            step: *step,
+                            node_id,
+                            payload,
+                            secret,
+                            ends_run,
+                        }))
+                    }
+                    missing => {
+                        let cause = missing
+                            .err()
+                            .map_or("it is gone".to_owned(), |error| error.to_string());
+                        tracing::error!(
+                            "cannot read the program of step {} from the store: {cause}",
+                            step.key
+                        );
+                        return None;
+                    }
+                }
+            }
+            NodeCommand::Signal { run, signal, target } => Order::Signal { run, signal, target },
+            NodeCommand::Notify { run, text } => Order::Notify { run, text },
+            NodeCommand::EndStep { step, why } => Order::EndStep { step, why },
+            NodeCommand::EndRun { run, why } => Order::EndRun { run, why },
+            NodeCommand::SetSuspended { run, suspended } => Order::SetSuspended { run, suspended },
+            NodeCommand::ForgetStep(step) => Order::ForgetStep(step),
+            NodeCommand::ForgetRun(run) => Order::ForgetRun(run),
+        })
+    }
+
+    pub fn step_secret(&self, step: StepKey) -> StepSecret {
+        let name = format!("{step} attempt {}", step.run.attempt);
+        StepSecret(blake3::keyed_hash(&self.secret, name.as_bytes()).into())
+    }
+}

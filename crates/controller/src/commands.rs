@@ -1,0 +1,96 @@
+//! Requests that change jobs, with what the core needs from the store to judge them.
+
+use drover_core::{Caller, NewJob};
+use drover_model::limits::SPEC_BYTES;
+use drover_model::{Condition, Dependency, Job, JobAction, JobChange, JobFilter, Refusal, User};
+use drover_wire::call::{Reply, Submission};
+
+use crate::calls::unreadable;
+use crate::engine::Engine;
+use crate::mail;
+use crate::payloads::{Packed, check_size, pack};
+
+impl Engine {
+    pub fn submit(
+        &mut self,
+        caller: Caller,
+        owner: User,
+        submission: Submission,
+    ) -> Result<Reply, Refusal> {
+        let past = self.past_of(&submission.spec.dependency)?;
+        let settings = self.cluster.settings();
+        let mut notices = Vec::new();
+        if !submission.spec.mail.is_empty() && mail::program(settings).is_none() {
+            notices.push("no mail will be sent, because the controller's machine has no mail program; set mail_program in the configuration".to_owned());
+        }
+        let cluster = settings.cluster_name.clone();
+        let (new, packed) = new_job(owner, submission)?;
+        let job = self.cluster.submit(caller, new, &past)?;
+        self.turn
+            .blobs
+            .extend(packed.into_iter().flat_map(|packed| packed.blobs).map(|blob| (job, blob)));
+        Ok(Reply::Submitted { job, cluster, notices })
+    }
+
+    pub fn test_submit(
+        &mut self,
+        caller: Caller,
+        owner: User,
+        submission: Submission,
+    ) -> Result<Reply, Refusal> {
+        let past = self.past_of(&submission.spec.dependency)?;
+        let forecast = self.cluster.forecast(caller, new_job(owner, submission)?.0, &past)?;
+        Ok(Reply::WouldStart {
+            job: forecast.job,
+            at: forecast.at,
+            cpus: forecast.cpus,
+            nodes: forecast.nodes,
+            partition: forecast.partition,
+        })
+    }
+
+    pub fn act(
+        &mut self,
+        caller: Caller,
+        filter: &JobFilter,
+        action: &JobAction,
+    ) -> Result<Reply, Refusal> {
+        check_size("request", minicbor::len(action), SPEC_BYTES)?;
+        let mut past = Vec::new();
+        if let JobAction::Update(changes) = action {
+            for change in changes {
+                if let JobChange::Dependency(dependency) = change {
+                    past.extend(self.past_of(dependency)?);
+                }
+            }
+        }
+        let acted = self.cluster.act(caller, filter, action, &past);
+        Ok(Reply::Acted { changed: acted.changed, refused: acted.refused })
+    }
+
+    /// The records that a dependency names and that the core has forgotten.
+    fn past_of(&self, dependency: &Dependency) -> Result<Vec<Job>, Refusal> {
+        let mut past = Vec::new();
+        for condition in &dependency.conditions {
+            let Condition::On { job: target, .. } = condition else { continue };
+            let keep = |job: Job| {
+                past.extend(self.cluster.job(job.id).is_none().then_some(job));
+                true
+            };
+            self.store.visit_named(target, keep).map_err(unreadable)?;
+        }
+        Ok(past)
+    }
+}
+
+fn new_job(owner: User, submission: Submission) -> Result<(NewJob, Option<Packed>), Refusal> {
+    let Submission { spec, array, hold, payload, step, immediate } = submission;
+    check_size(
+        "job's options",
+        minicbor::len(&spec) + minicbor::len(&step) + minicbor::len(&array),
+        SPEC_BYTES,
+    )?;
+    let packed = payload.as_ref().map(pack).transpose()?;
+    let payload = packed.as_ref().map(|packed| packed.reference);
+    Ok((NewJob { owner, spec, array, hold, payload, step, immediate }, packed))
+}

@@ -1,0 +1,237 @@
+//! The thread that owns the core and the store.
+//!
+//! Each turn applies whatever has arrived, commits the result in one transaction, and only then
+//! sends replies and orders. Requests gather while a commit is on its way to disk, so the busier
+//! the controller, the more each commit carries. Queries are answered at the end of a turn and see
+//! only what is stored.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, SystemTime};
+
+use drover_core::{Cluster, Effect, Outbox, Records};
+use drover_link::DoorEvent;
+use drover_model::{JobId, Settings, Timestamp};
+use drover_store::{Blob, Commit, Store};
+use drover_wire::agent::{FromAgent, Hello, ToAgent};
+use drover_wire::call::ControllerStatus;
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::Error;
+use crate::agents::{Agents, LinkId};
+use crate::calls::{Answer, Query, SessionKey};
+use crate::followers::Followers;
+use crate::mail::Mailer;
+use crate::payloads::Payloads;
+use crate::receipts::Receipts;
+use crate::samples::Samplings;
+use crate::waiting_steps::WaitingSteps;
+
+/// Bounds how long the first request of a turn waits for those behind it.
+const INPUTS_PER_TURN: usize = 1024;
+/// After a failed commit, nothing but a command tries again for this long.
+const PAUSE_AFTER_FAILURE_MILLIS: u64 = 1000;
+/// Timers run on the wall clock, which may be set forward during a wait.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+pub enum Input {
+    Door(DoorEvent),
+    AgentHello { link: LinkId, hello: Box<Hello>, outgoing: UnboundedSender<ToAgent> },
+    Agent(LinkId, FromAgent),
+    AgentGone(LinkId),
+    Stop,
+}
+
+pub struct Engine {
+    pub cluster: Cluster,
+    pub store: Store,
+    pub agents: Agents,
+    pub followers: Followers,
+    pub waiting_steps: WaitingSteps,
+    pub samplings: Samplings,
+    pub payloads: Payloads,
+    pub receipts: Receipts,
+    pub mailer: Mailer,
+    pub turn: Turn,
+    /// Left for the next turn, by when whatever they concern is registered.
+    pub hang_ups: Vec<SessionKey>,
+    pub now: Timestamp,
+    pub epoch: u64,
+    pub secret: [u8; 32],
+    pub identity: ControllerStatus,
+    pub paused_until: Option<Timestamp>,
+}
+
+/// What waits for this turn's commit.
+#[derive(Default)]
+pub struct Turn {
+    pub blobs: Vec<(JobId, Blob)>,
+    pub answers: Vec<Answer>,
+    pub queries: Vec<Query>,
+}
+
+fn clock() -> Timestamp {
+    SystemTime::now().into()
+}
+
+fn restore(store: &Store, settings: Settings, now: Timestamp) -> Result<Cluster, Error> {
+    let live = store.live(now.minus_seconds(settings.min_job_age.into()))?;
+    let records =
+        Records { last_job: live.last_job, jobs: live.jobs, steps: live.steps, nodes: live.nodes };
+    Ok(Cluster::restore(settings, records, now))
+}
+
+impl Engine {
+    pub fn start(mut store: Store, settings: Settings, mailer: Mailer) -> Result<Self, Error> {
+        let mut secret = [0; 32];
+        rustix::rand::getrandom(&mut secret, rustix::rand::GetRandomFlags::empty())
+            .map_err(std::io::Error::from)?;
+        let (epoch, secret) = store.begin_epoch(secret)?;
+        let now = clock();
+        let identity = ControllerStatus {
+            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            pid: std::process::id(),
+            uid: rustix::process::geteuid().as_raw(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            started: now,
+            next_job: JobId::default(),
+            pending_jobs: 0,
+            running_jobs: 0,
+        };
+        let mut engine = Self {
+            cluster: restore(&store, settings, now)?,
+            receipts: Receipts::restore(store.receipts()?, now),
+            store,
+            agents: Agents::default(),
+            followers: Followers::default(),
+            waiting_steps: WaitingSteps::default(),
+            samplings: Samplings::default(),
+            payloads: Payloads::default(),
+            mailer,
+            turn: Turn::default(),
+            hang_ups: Vec::new(),
+            now,
+            epoch,
+            secret,
+            identity,
+            paused_until: None,
+        };
+        engine.await_owners();
+        Ok(engine)
+    }
+
+    /// Fails only if the store can no longer even be read.
+    pub fn run(mut self, inbox: &Receiver<Input>) -> Result<(), Error> {
+        loop {
+            let first = match self
+                .time_to_wait()
+                .map_or_else(|| Ok(inbox.recv()?), |wait| inbox.recv_timeout(wait))
+            {
+                Ok(input) => Some(input),
+                Err(RecvTimeoutError::Timeout) => None,
+                Err(RecvTimeoutError::Disconnected) => Some(Input::Stop),
+            };
+            self.now = clock();
+            self.cluster.set_time(self.now);
+            self.paused_until.take_if(|until| *until <= self.now);
+            for key in std::mem::take(&mut self.hang_ups) {
+                self.hung_up(key);
+            }
+            let mut stopping = false;
+            for input in first.into_iter().chain(inbox.try_iter()).take(INPUTS_PER_TURN) {
+                match input {
+                    Input::Door(event) => self.door_event(event),
+                    Input::AgentHello { link, hello, outgoing } => {
+                        self.agent_hello(link, *hello, outgoing)
+                    }
+                    Input::Agent(link, message) => self.agent_message(link, message),
+                    Input::AgentGone(link) => self.drop_agent(link),
+                    Input::Stop => stopping = true,
+                }
+            }
+            self.finish_turn()?;
+            if stopping {
+                return Ok(());
+            }
+        }
+    }
+
+    fn time_to_wait(&self) -> Option<Duration> {
+        if !self.hang_ups.is_empty() {
+            return Some(Duration::ZERO);
+        }
+        let timers = [self.cluster.next_deadline(), self.followers.next_deadline()]
+            .into_iter()
+            .flatten()
+            .min();
+        let deadline = [self.paused_until.or(timers), self.samplings.next_deadline()]
+            .into_iter()
+            .flatten()
+            .min()?;
+        Some(Duration::from_millis(deadline.millis_since(clock())).min(LONGEST_WAIT))
+    }
+
+    fn finish_turn(&mut self) -> Result<(), Error> {
+        if self.paused_until.is_none() {
+            self.give_up_on_owners();
+            self.cluster.settle();
+        }
+        let mut outbox = self.cluster.take_outbox();
+        if self.retry_waiting_steps(&outbox) {
+            outbox.append(self.cluster.take_outbox());
+        }
+        let Turn { blobs, answers, queries } = std::mem::take(&mut self.turn);
+        let committed = self.store.commit(&Commit {
+            jobs: &outbox.jobs,
+            steps: &outbox.steps,
+            nodes: &outbox.nodes,
+            events: &outbox.events,
+            forgotten: &outbox.forgotten,
+            blobs: &blobs,
+            receipts: self.receipts.unsaved(),
+            drop_receipts_before: self.receipts.cutoff(self.now),
+        });
+        match committed {
+            Ok(()) => {
+                self.receipts.saved(self.now);
+                self.perform(outbox);
+                answers.into_iter().for_each(|answer| self.send_answer(answer));
+            }
+            Err(error) => self.roll_back(&error, answers)?,
+        }
+        queries.into_iter().for_each(|query| self.answer_query(query));
+        self.samplings.finish_due(self.now);
+        Ok(())
+    }
+
+    fn perform(&mut self, mut outbox: Outbox) {
+        for effect in std::mem::take(&mut outbox.effects) {
+            match effect {
+                Effect::Node(node, command) => self.send_command(&node, command),
+                Effect::Mail { job, event } => {
+                    self.mailer.send(self.cluster.settings(), &job, event, self.now)
+                }
+            }
+        }
+        self.tell_followers(&outbox);
+    }
+
+    /// Puts the core back to what the store holds. Agents connect again and repeat their reports.
+    fn roll_back(
+        &mut self,
+        error: &drover_store::Error,
+        answers: Vec<Answer>,
+    ) -> Result<(), Error> {
+        tracing::error!("cannot write to the store, so nothing more can be recorded: {error}");
+        self.receipts.discard_unsaved();
+        for answer in answers {
+            answer.refuse_for_store(error);
+        }
+        for link in self.agents.links() {
+            self.drop_agent(link);
+        }
+        self.cluster = restore(&self.store, self.cluster.settings().clone(), self.now)?;
+        self.paused_until = Some(self.now.plus_millis(PAUSE_AFTER_FAILURE_MILLIS));
+        self.await_owners();
+        Ok(())
+    }
+}

@@ -1,0 +1,245 @@
+//! Requests that change nothing.
+
+use drover_core::Caller;
+use drover_model::{
+    Job, JobFilter, JobId, JobRef, NodeStatus, Outcome, PartProblem, Program, Refusal, RefusalKind,
+    RunId, Step, StepKey, StepPart,
+};
+use drover_store::{Entry, Window};
+use drover_wire::call::{
+    ClusterStatus, ControllerStatus, Cursor, Explanation, Listing, Reply, Request, Row,
+};
+use drover_wire::stream::{NodeRoute, PartState, Route};
+
+use crate::calls::{Query, unreadable};
+use crate::engine::Engine;
+
+const PAGE_BYTES: usize = 2 << 20;
+/// How many of an array's records are explained, and how many jobs or steps each explanation names.
+const EXPLAINED: usize = 20;
+
+#[derive(Default)]
+struct Page {
+    rows: Vec<Row>,
+    bytes: usize,
+}
+
+impl Page {
+    /// Returns whether there is room for more.
+    fn add(&mut self, row: Row) -> bool {
+        self.bytes += minicbor::len(&row);
+        self.rows.push(row);
+        self.bytes < PAGE_BYTES
+    }
+}
+
+impl Engine {
+    pub fn answer_query(&mut self, Query { session, caller, request }: Query) {
+        let result = match request {
+            Request::List(listing) => self.list(&listing),
+            Request::Cluster => Ok(Reply::Cluster(Box::new(self.status()))),
+            Request::Script(job) => self.script(caller, &job),
+            Request::Explain(job) => self.explain(&job),
+            Request::Route(step) => self.route(caller, step),
+            Request::Sample { job, host } => {
+                return self.sample(session, caller, job, host.as_deref());
+            }
+            Request::Wait(job) => return self.reply_once_finished(session, job, None),
+            Request::Follow(follow) => {
+                match self.find_attempt(follow.run).and_then(|job| caller.may_control(&job)) {
+                    Ok(()) => return self.follow(session, follow),
+                    Err(refusal) => Err(refusal),
+                }
+            }
+            _ => Err(RefusalKind::InvalidRequest.because("the request is not a query")),
+        };
+        session.finish_with(result);
+    }
+
+    pub fn find_attempt(&self, run: RunId) -> Result<Job, Refusal> {
+        match self.cluster.attempt(run) {
+            Some(job) => Ok(self.cluster.with_reason(job.clone())),
+            None => self
+                .store
+                .attempt(run)
+                .map_err(unreadable)?
+                .ok_or_else(|| never_existed(&run.job.into())),
+        }
+    }
+
+    pub fn find_step(&self, key: StepKey) -> Result<Step, Refusal> {
+        match self.cluster.step(key) {
+            Some(step) => Ok(step.clone()),
+            None => self.store.step(key).map_err(unreadable)?.ok_or_else(|| {
+                RefusalKind::UnknownStep
+                    .because(format!("there is no step {key}; see squeue --steps"))
+            }),
+        }
+    }
+
+    fn list(&self, listing: &Listing) -> Result<Reply, Refusal> {
+        let mut page = Page::default();
+        let next = match listing.history {
+            None => self.list_live(listing, &mut page),
+            Some(history) => {
+                let window = Window {
+                    from: history.from,
+                    until: history.until,
+                    all_attempts: history.all_attempts,
+                };
+                let take = |entry| {
+                    page.add(match entry {
+                        Entry::Job(job) if self.cluster.attempt(job.run_id()).is_some() => {
+                            Row::Job(Box::new(self.cluster.with_reason(*job)))
+                        }
+                        Entry::Job(job) => Row::Job(job),
+                        Entry::Step(step) => Row::Step(step),
+                    })
+                };
+                let after = listing.after.map(|cursor| (cursor.run, cursor.step));
+                let next = self
+                    .store
+                    .history(&listing.filter, window, listing.with_steps, after, take)
+                    .map_err(unreadable)?;
+                next.map(|(run, step)| Cursor { run, step })
+            }
+        };
+        Ok(Reply::Rows { rows: page.rows, next })
+    }
+
+    fn list_live(&self, listing: &Listing, page: &mut Page) -> Option<Cursor> {
+        // A job that was requeued between two pages is still listed once.
+        let is_new = |job: JobId, step| {
+            listing.after.is_none_or(|after| (job, step) > (after.run.job, after.step))
+        };
+        for job in self
+            .cluster
+            .list(&listing.filter, listing.after.map_or(JobId::default(), |after| after.run.job))
+        {
+            let run = job.run_id();
+            if is_new(run.job, None) && !page.add(Row::Job(Box::new(job))) {
+                return Some(Cursor { run, step: None });
+            }
+            let steps =
+                listing.with_steps.then(|| self.cluster.steps_of(run)).into_iter().flatten();
+            for step in steps.filter(|step| is_new(run.job, Some(step.key.step))) {
+                if !page.add(Row::Step(Box::new(step.clone()))) {
+                    return Some(Cursor { run, step: Some(step.key.step) });
+                }
+            }
+        }
+        None
+    }
+
+    fn status(&self) -> ClusterStatus {
+        let with_load = |status: NodeStatus| NodeStatus {
+            load: self.agents.of(&status.node.name).and_then(|agent| agent.load),
+            ..status
+        };
+        let (pending_jobs, running_jobs) = self.cluster.job_counts();
+        let next_job = JobId(self.cluster.last_job().0 + 1);
+        ClusterStatus {
+            settings: self.cluster.settings_in_full(),
+            nodes: self.cluster.node_statuses().map(with_load).collect(),
+            controller: ControllerStatus {
+                next_job,
+                pending_jobs,
+                running_jobs,
+                ..self.identity.clone()
+            },
+        }
+    }
+
+    fn script(&mut self, caller: Caller, reference: &JobRef) -> Result<Reply, Refusal> {
+        let job = self.cluster.resolve(reference)?;
+        caller.may_control(job)?;
+        let payload = job
+            .payload
+            .map(|payload| self.payloads.load(&self.store, payload))
+            .transpose()
+            .map_err(unreadable)?
+            .flatten();
+        match payload.as_ref().map(|payload| &*payload.program) {
+            Some(Program::Script { text, .. }) => Ok(Reply::Script(text.clone())),
+            _ => Err(RefusalKind::InvalidRequest
+                .because(format!("job {reference} is not a batch job, and has no script"))),
+        }
+    }
+
+    fn explain(&self, reference: &JobRef) -> Result<Reply, Refusal> {
+        // What still waits or went wrong is what the user is asking about.
+        let went_well =
+            |job: &Job| job.ending().is_some_and(|ending| ending.outcome == Outcome::Completed);
+        let filter = JobFilter::job(reference.clone());
+        let mut jobs: Vec<Job> = self
+            .cluster
+            .list(&filter, JobId::default())
+            .filter(|job| !went_well(job))
+            .take(EXPLAINED)
+            .collect();
+        let mut successes = Vec::new();
+        let sort = |job: Job| {
+            if went_well(&job) {
+                successes.extend((successes.len() < EXPLAINED).then_some(job));
+            } else if self.cluster.job(job.id).is_none() {
+                jobs.push(job);
+            }
+            jobs.len() < EXPLAINED
+        };
+        self.store.visit_named(reference, sort).map_err(unreadable)?;
+        jobs.extend(successes);
+        jobs.truncate(EXPLAINED);
+        jobs.sort_by_key(|job| job.array.as_ref().and_then(|part| part.tasks.first()));
+        if jobs.is_empty() {
+            return Err(never_existed(reference));
+        }
+        jobs.into_iter()
+            .map(|job| self.explanation(job))
+            .collect::<Result<_, _>>()
+            .map(Reply::Explanations)
+            .map_err(unreadable)
+    }
+
+    fn explanation(&self, job: Job) -> Result<Explanation, drover_store::Error> {
+        let mut steps = Vec::new();
+        self.store.visit_steps(job.run_id(), None, |step| {
+            steps.extend(
+                step.ending
+                    .as_ref()
+                    .is_none_or(|ending| ending.outcome != Outcome::Completed)
+                    .then_some(step),
+            );
+            steps.len() < EXPLAINED
+        })?;
+        let in_the_way = job.waiting().map_or(Vec::new(), |_| {
+            self.cluster.jobs_in_the_way(&job).take(EXPLAINED).cloned().collect()
+        });
+        Ok(Explanation { events: self.store.events(job.id)?, in_the_way, steps, job })
+    }
+
+    fn route(&self, caller: Caller, key: StepKey) -> Result<Reply, Refusal> {
+        caller.may_control(&self.find_attempt(key.run)?)?;
+        let route = |part: StepPart| {
+            let address = self.agents.of(&part.node).map(|agent| agent.address.clone());
+            let is_gone = address.is_none()
+                && self.cluster.node(&part.node).is_none_or(|node| node.outage.is_some());
+            let state = match part.result {
+                None => PartState::Running,
+                Some(result) if result.problem == Some(PartProblem::Lost) || is_gone => {
+                    PartState::Lost
+                }
+                Some(_) => PartState::Ended,
+            };
+            NodeRoute { node: part.node, address, part: state }
+        };
+        Ok(Reply::Route(Route {
+            secret: self.step_secret(key),
+            nodes: self.find_step(key)?.parts.into_iter().map(route).collect(),
+        }))
+    }
+}
+
+fn never_existed(job: &JobRef) -> Refusal {
+    RefusalKind::UnknownJob
+        .because(format!("there has never been a job {job}; check the id with sacct"))
+}
