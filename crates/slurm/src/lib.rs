@@ -5,6 +5,20 @@ pub mod options;
 pub mod report;
 pub mod values;
 
+mod output;
+mod records;
+mod report_style;
+mod sacct;
+mod sampling;
+mod scancel;
+mod scontrol;
+mod seff;
+mod selection;
+mod sinfo;
+mod squeue;
+mod sstat;
+mod view;
+
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -19,7 +33,15 @@ pub struct Command {
     main: fn(Vec<OsString>) -> Result<u8, Failure>,
 }
 
-pub const COMMANDS: &[Command] = &[];
+pub const COMMANDS: &[Command] = &[
+    Command { name: "sacct", main: sacct::main },
+    Command { name: "scancel", main: scancel::main },
+    Command { name: "scontrol", main: scontrol::main },
+    Command { name: "seff", main: seff::main },
+    Command { name: "sinfo", main: sinfo::main },
+    Command { name: "squeue", main: squeue::main },
+    Command { name: "sstat", main: sstat::main },
+];
 
 pub fn find(name: &str) -> Option<&'static Command> {
     COMMANDS.iter().find(|command| command.name == name)

@@ -1,0 +1,111 @@
+//! `show config` and `ping`: the cluster's settings under the names that Slurm gives them.
+
+use std::io::Write;
+
+use drover_model::{Bytes, Escaped, limits};
+use drover_wire::call::ClusterStatus;
+use serde_json::json;
+
+use super::Session;
+use crate::failure::Failure;
+use crate::output::{Context, Stdout, Value, json};
+
+/// How Drover always behaves, in the terms that tools look for.
+const FIXED: &[(&str, &str)] = &[
+    ("AccountingStorageEnforce", "none"),
+    ("AccountingStorageTRES", "cpu,mem,node,billing,fs/disk,pages"),
+    ("AccountingStorageType", "accounting_storage/slurmdbd"),
+    ("AccountingStoreFlags", "job_comment,job_script"),
+    ("DependencyParameters", "(null)"),
+    ("EnforcePartLimits", "ALL"),
+    ("FirstJobId", "1"),
+    ("GresTypes", "(null)"),
+    ("JobFileAppend", "0"),
+    ("JobRequeue", "1"),
+    ("KillOnBadExit", "0"),
+    ("Licenses", "(null)"),
+    ("MaxMemPerNode", "UNLIMITED"),
+    ("MpiDefault", "(null)"),
+    ("OverTimeLimit", "0 min"),
+    ("PreemptMode", "OFF"),
+    ("PreemptType", "(null)"),
+    ("PriorityType", "priority/basic"),
+    ("PrivateData", "none"),
+    ("SchedulerParameters", "(null)"),
+    ("SchedulerType", "sched/builtin"),
+    ("SelectType", "select/cons_tres"),
+    ("SelectTypeParameters", "CR_CORE_MEMORY"),
+    ("SLURM_VERSION", crate::SLURM_VERSION),
+    ("SwitchType", "(null)"),
+    ("TaskPlugin", "task/affinity"),
+    ("TopologyPlugin", "topology/flat"),
+    ("WaitTime", "0 sec"),
+];
+
+fn entries(cluster: &ClusterStatus, context: &Context) -> Vec<(&'static str, String)> {
+    let ClusterStatus { settings, nodes, controller } = cluster;
+    let user = uzers::get_user_by_uid(controller.uid).map(|user| user.name().display().to_string());
+    let user =
+        format!("{}({})", user.unwrap_or_else(|| controller.uid.to_string()), controller.uid);
+    let kind = if nodes.iter().all(|status| status.node.facts.proctrack == "cgroup") {
+        "cgroup"
+    } else {
+        "linuxproc"
+    };
+    let mut entries = vec![
+        ("BOOT_TIME", Value::Time(controller.started).to_text(context)),
+        ("ClusterName", settings.cluster_name.clone()),
+        match settings.default_memory_per_cpu_mb {
+            Some(megabytes) => ("DefMemPerCPU", megabytes.to_string()),
+            None => ("DefMemPerNode", "UNLIMITED".to_owned()),
+        },
+        ("DROVER_VERSION", controller.version.clone()),
+        ("JobAcctGatherType", format!("jobacct_gather/{}", kind.trim_end_matches("proc"))),
+        ("KillWait", format!("{} sec", settings.kill_wait)),
+        (
+            "MailProg",
+            settings.mail_program.as_ref().map_or("/usr/bin/mail".to_owned(), Bytes::to_string),
+        ),
+        ("MaxArraySize", limits::ARRAY_SIZE.to_string()),
+        ("MaxTasksPerNode", limits::TASKS_PER_NODE.to_string()),
+        ("MinJobAge", format!("{} sec", settings.min_job_age)),
+        ("NEXT_JOB_ID", controller.next_job.to_string()),
+        ("ProctrackType", format!("proctrack/{kind}")),
+        ("SlurmctldHost[0]", controller.host.clone()),
+        ("SlurmUser", user),
+        ("UnkillableStepTimeout", format!("{} sec", settings.unkillable_wait)),
+    ];
+    entries.extend(FIXED.iter().map(|&(key, value)| (key, value.to_owned())));
+    entries.sort_by_cached_key(|(key, _)| key.to_ascii_lowercase());
+    entries
+}
+
+pub fn show(session: &Session, out: &mut Stdout) -> Result<(), Failure> {
+    let (cluster, context) = (session.client()?.cluster()?, session.context()?);
+    let entries = entries(&cluster, &context);
+    if session.json {
+        return Ok(json::write_document(out, "config", [entries.into_iter().collect()], &context)?);
+    }
+    writeln!(out, "Configuration data as of {}", Value::Time(context.now).to_text(&context))?;
+    for (key, value) in entries {
+        writeln!(out, "{key:<23} = {}", Escaped(value.as_bytes()))?;
+    }
+    Ok(writeln!(out, "\nSlurmctld(primary) at {} is UP", cluster.controller.host)?)
+}
+
+pub fn ping(session: &mut Session, out: &mut Stdout, _: &[Bytes]) -> Result<(), Failure> {
+    let client = session.client()?.clone().with_patience(drover_client::Patience::NONE);
+    let host = match client.cluster() {
+        Ok(cluster) => cluster.controller.host,
+        Err(error) if session.json => return Err(error.into()),
+        Err(error) => {
+            writeln!(out, "Slurmctld(primary) at {} is DOWN", client.socket().display())?;
+            return Err(error.into());
+        }
+    };
+    if session.json {
+        let answer = json!({"hostname": host, "pinged": "UP", "responding": true, "mode": "primary", "primary": true});
+        return Ok(json::write_document(out, "pings", [answer], &session.context()?)?);
+    }
+    Ok(writeln!(out, "Slurmctld(primary) at {host} is UP")?)
+}
