@@ -12,11 +12,22 @@ pub struct Environment(BTreeMap<Bytes, Bytes>);
 impl Environment {
     /// From `NAME=value` entries.
     pub fn from_entries(entries: &[Bytes]) -> Self {
+        let mut environment = Self::default();
+        environment.extend(entries);
+        environment
+    }
+
+    /// Sets each `NAME=value` entry, and passes over anything else.
+    pub fn extend(&mut self, entries: &[Bytes]) {
         let split = |entry: &Bytes| {
-            let equals = entry.iter().position(|&byte| byte == b'=')?;
+            let equals = entry.iter().position(|&byte| byte == b'=').filter(|&at| at > 0)?;
             Some((entry[..equals].into(), entry[equals + 1..].into()))
         };
-        Self(entries.iter().filter_map(split).collect())
+        self.0.extend(entries.iter().filter_map(split));
+    }
+
+    pub fn remove(&mut self, name: impl Into<Bytes>) {
+        self.0.remove(&name.into());
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Bytes, &Bytes)> {
@@ -40,7 +51,7 @@ impl Environment {
     fn set_or_remove(&mut self, name: &str, value: Option<impl Into<Bytes>>) {
         match value {
             Some(value) => self.set_bytes(name, value.into()),
-            None => drop(self.0.remove(&name.into())),
+            None => self.remove(name),
         }
     }
 
@@ -83,7 +94,11 @@ impl Environment {
     pub fn describe_step(&mut self, job: &Job, step: &Step, node_id: usize, cluster: &str) {
         let Some(part) = step.parts.get(node_id) else { return };
         match step.key.step {
-            StepId::Batch => self.describe_allocation(job, cluster),
+            StepId::Batch => {
+                self.describe_allocation(job, cluster);
+                self.set("ENVIRONMENT", "BATCH");
+                self.set("HOSTNAME", &part.node);
+            }
             StepId::Numbered(number) => {
                 self.describe_job(job, cluster);
                 let tasks_per_node = repeat_counts(step.parts.iter().map(|part| part.ranks.len()));

@@ -1,1 +1,17 @@
-//! A node's agent, its supervisors and their containers.
+//! What runs on a node: its agent, the agent's supervisors, and their containers.
+
+pub mod agent;
+mod diagnose;
+pub mod proctrack;
+pub mod supervisor;
+
+pub use diagnose::{Finding, diagnose};
+
+/// The error of a path, with the path in its text.
+fn at_path(path: &std::path::Path) -> impl FnOnce(std::io::Error) -> std::io::Error {
+    move |error| std::io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+fn now() -> drover_model::Timestamp {
+    std::time::SystemTime::now().into()
+}

@@ -1,0 +1,156 @@
+//! The agent: a node's one connection to the controller, and its door for commands.
+//!
+//! It starts no task itself. It records each step in its ledger, hands it to a supervisor, and
+//! reports the result. Jobs do not depend on it: a new agent reads the ledger, finds the
+//! supervisors again, and carries on.
+
+mod binding;
+mod ledger;
+pub(crate) mod machine;
+mod node;
+mod pool;
+mod recovery;
+mod spool;
+mod streams;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use drover_link::{Door, Instruction, Listener, Uplink};
+use drover_model::{NodeName, PartResult, Refusal, StepKey};
+use drover_wire::Address;
+use drover_wire::agent::{Hello, Welcome};
+use node::Node;
+use rustix::process::Resource;
+use spool::{Spool, SupervisorId};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::supervisor::protocol::FromSupervisor;
+
+/// How often the load is reported and spare supervisors are let go.
+const HOUSEKEEPING: Duration = Duration::from_secs(15);
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub name: NodeName,
+    /// This node's own state, scripts and supervisors' sockets. Users must be able to reach it.
+    pub spool_dir: PathBuf,
+    /// Its socket for commands, which jobs get as `DROVER_SOCKET`.
+    pub door: PathBuf,
+    /// For relays.
+    pub listen: Address,
+    pub controller: Address,
+    /// Holds the links `sbatch`, `srun` and so on, and leads every job's `PATH`.
+    pub commands_dir: Option<PathBuf>,
+    /// None detects it, within our affinity mask and cgroup limits.
+    pub cpus: Option<u32>,
+    pub memory_mb: Option<u64>,
+    /// This node's index, and the count, when several nodes share the machine.
+    pub machine_share: Option<(u32, u32)>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("another agent is using {}; stop it first", .0.display())]
+    SpoolInUse(PathBuf),
+    #[error(
+        "{} was written by another release of Drover; let that release finish its jobs, or remove the file",
+        .0.display()
+    )]
+    ForeignLedger(PathBuf),
+    #[error("the controller turned this node away: {0}")]
+    Rejected(Refusal),
+    #[error("{0}; only a reboot may end such a process")]
+    Unkillable(String),
+}
+
+enum Event {
+    /// The last connection to the controller, if there was one, is gone.
+    Connecting(oneshot::Sender<Hello>),
+    Welcome(Welcome),
+    Instruction(Instruction),
+    /// None when the supervisor has died.
+    Supervisor(SupervisorId, Option<FromSupervisor>),
+    /// The processes that a dead supervisor left are gone.
+    Swept(StepKey, PartResult),
+    Unkillable(StepKey, String),
+    Stream(streams::Request),
+}
+
+type Events = mpsc::UnboundedSender<Event>;
+
+/// Returns on SIGTERM or SIGINT, and leaves running jobs alone.
+pub fn run(config: Config) -> Result<(), Error> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(serve(config));
+    // A sweep may be waiting for a process that will not die. The next agent takes that up.
+    runtime.shutdown_background();
+    result
+}
+
+/// Kills whatever the node still runs and removes its cgroups. Its agent must not be running.
+pub fn clear(spool_dir: &Path) -> Result<(), Error> {
+    if spool_dir.exists() { recovery::clear(&Spool::open(spool_dir)?) } else { Ok(()) }
+}
+
+async fn serve(config: Config) -> Result<(), Error> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut open_files = rustix::process::getrlimit(Resource::Nofile);
+    let usual_open_files = std::mem::replace(&mut open_files.current, open_files.maximum);
+    rustix::process::setrlimit(Resource::Nofile, open_files).map_err(io::Error::from)?;
+
+    let spool = Spool::open(&config.spool_dir)?;
+    let (door, relays) = (Door::bind(&config.door)?, Listener::bind(&config.listen)?);
+    let (events, mut arrivals) = mpsc::unbounded_channel();
+    let uplink = Uplink::new(config.controller.clone());
+    let mut node = Node::recover(config, spool, usual_open_files, uplink.clone(), events.clone())?;
+    let mut housekeeping = tokio::time::interval(HOUSEKEEPING);
+    let work = async {
+        loop {
+            tokio::select! {
+                Some(event) = arrivals.recv() => node.handle(event),
+                _ = housekeeping.tick() => node.keep_house(),
+            }
+            while let Ok(event) = arrivals.try_recv() {
+                node.handle(event);
+            }
+            // Orders and reports go out before anything that nobody is waiting for.
+            tokio::task::yield_now().await;
+            node.tidy();
+        }
+    };
+    let result = tokio::select! {
+        refusal = follow_controller(uplink.clone(), events.clone()) => Err(Error::Rejected(refusal)),
+        () = work => Ok(()),
+        () = door.serve(uplink) => Ok(()),
+        () = drover_link::serve_relays(relays, streams::Host(events)) => Ok(()),
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+    while let Ok(event) = arrivals.try_recv() {
+        node.handle(event);
+    }
+    node.stop().await;
+    result
+}
+
+async fn follow_controller(uplink: Uplink, events: Events) -> Refusal {
+    loop {
+        let (reply, hello) = oneshot::channel();
+        let _ = events.send(Event::Connecting(reply));
+        let Ok(hello) = hello.await else { return std::future::pending().await };
+        let (welcome, mut incoming) = match uplink.connect(hello).await {
+            Ok(connection) => connection,
+            Err(refusal) => return refusal,
+        };
+        let _ = events.send(Event::Welcome(welcome));
+        while let Some(instruction) = incoming.next().await {
+            let _ = events.send(Event::Instruction(instruction));
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! What this machine lets an agent do, found by trying it.
+
+use crate::proctrack::{Cgroups, Limits, origin};
+
+/// The remedy wherever a user lacks a cgroup of their own.
+const DELEGATE: &str = "start the cluster as root, or in a cgroup of its own: \
+                        systemd-run --user --scope -p Delegate=yes drover up";
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Finding {
+    pub subject: String,
+    pub works: bool,
+    /// Whether ordinary jobs need it.
+    pub essential: bool,
+    pub detail: String,
+    pub remedy: Option<String>,
+}
+
+fn finding(subject: &str, works: bool, [gain, loss]: [&str; 2], remedy: &str) -> Finding {
+    Finding {
+        subject: subject.to_owned(),
+        works,
+        essential: false,
+        detail: if works { gain } else { loss }.to_owned(),
+        remedy: (!works).then(|| remedy.to_owned()),
+    }
+}
+
+pub fn diagnose() -> Vec<Finding> {
+    let us = rustix::process::getpid();
+    let can_track = crate::proctrack::stat(us).is_some()
+        && rustix::process::pidfd_open(us, rustix::process::PidfdFlags::empty()).is_ok();
+    let cgroups = Cgroups::where_possible(&format!("drover-doctor-{us}"), true);
+    let limits = Limits { memory_bytes: Some(1 << 30), cpus: None };
+    let takes_limits = cgroups.create(&limits).is_ok();
+    let _ = cgroups.remove();
+    let is_on_offer = |controller| {
+        cgroups.unified.is_some()
+            && origin::unified().is_some_and(|own| origin::can_enable(&own, controller))
+    };
+    let tracking = finding(
+        "processes",
+        can_track,
+        [
+            "can be listed and signalled",
+            "cannot be listed or signalled safely, so no job could be ended",
+        ],
+        "mount /proc, and use Linux 5.3 or later with no filter on pidfd_open",
+    );
+    vec![
+        Finding { essential: true, ..tracking },
+        finding(
+            "cgroup v2",
+            cgroups.unified.is_some(),
+            [
+                "every process of a job is tracked by the kernel",
+                "not available here: a subreaper tracks a job's processes, and can lose some if it is killed",
+            ],
+            DELEGATE,
+        ),
+        finding(
+            "memory limits",
+            takes_limits && cgroups.memory().is_some() || is_on_offer("memory"),
+            [
+                "enforced",
+                "memory is scheduled and recorded, but a job can use more than it asked for",
+            ],
+            DELEGATE,
+        ),
+        finding(
+            "CPU limits",
+            cgroups.confines_cpus() || is_on_offer("cpuset"),
+            [
+                "enforced with cpusets",
+                "jobs are bound to their CPUs by affinity, which they can undo",
+            ],
+            "start the cluster as root, or have systemd delegate the cpuset controller to your user",
+        ),
+        finding(
+            "other users",
+            rustix::process::geteuid().is_root(),
+            ["each job runs as its submitter", "a cluster started by you runs only your jobs"],
+            "start the cluster as root to serve every user",
+        ),
+    ]
+}

@@ -1,0 +1,120 @@
+//! The cgroups that this process was started in. Nothing is made or changed outside them.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use procfs::process::Process;
+use rustix::fs::Access;
+
+use super::MemoryMeter;
+use super::cgroups::{number, read, write};
+
+/// The leaf that Drover's daemons move to when their origin has to be free of processes.
+const DAEMONS: &str = "drover-daemons";
+
+pub fn unified() -> Option<PathBuf> {
+    let mut path = locate(None)?;
+    // Another agent of the same `drover up` may have moved us already.
+    if path.ends_with(DAEMONS) {
+        path.pop();
+    }
+    Some(path)
+}
+
+pub fn legacy(controller: &str) -> Option<PathBuf> {
+    locate(Some(controller))
+}
+
+fn locate(controller: Option<&str>) -> Option<PathBuf> {
+    let us = Process::myself().ok()?;
+    let membership = us.cgroups().ok()?.into_iter().find(|cgroup| match controller {
+        Some(controller) => cgroup.controllers.iter().any(|name| name == controller),
+        None => cgroup.hierarchy == 0,
+    })?;
+    us.mountinfo().ok()?.into_iter().find_map(|mount| {
+        let fits = match controller {
+            Some(name) => mount.fs_type == "cgroup" && mount.super_options.contains_key(name),
+            None => mount.fs_type == "cgroup2",
+        };
+        let inside = Path::new(&membership.pathname).strip_prefix(&mount.root).ok()?;
+        Some(mount.mount_point.join(inside)).filter(|path| fits && path.is_dir())
+    })
+}
+
+/// Whether we may make cgroups in `origin` and move our children from it into them.
+pub fn is_delegated(origin: &Path) -> bool {
+    let writable = |path: &Path| rustix::fs::access(path, Access::WRITE_OK).is_ok();
+    writable(origin) && writable(&origin.join("cgroup.procs"))
+}
+
+/// Whether the children of a version 2 `origin` have `controller`, or could be given it.
+pub fn can_enable(origin: &Path, controller: &str) -> bool {
+    // Only the root lacks a type, and only the root may hold processes beside controlled children.
+    let is_root = !origin.join("cgroup.type").exists();
+    lists(origin, "cgroup.subtree_control", controller)
+        || lists(origin, "cgroup.controllers", controller)
+            && (is_root || only_our_processes(origin).is_some())
+}
+
+/// Gives `controller` to the children of `origin`. Its processes must first go to a leaf, which we
+/// do only if all of them are Drover's own.
+pub(super) fn enable(origin: &Path, controller: &str) -> bool {
+    // A sibling may fork between our look and our write.
+    const ATTEMPTS: usize = 5;
+    if lists(origin, "cgroup.subtree_control", controller) {
+        return true;
+    }
+    if !can_enable(origin, controller) {
+        return false;
+    }
+    for _ in 0..ATTEMPTS {
+        match write(origin, "cgroup.subtree_control", format_args!("+{controller}")) {
+            Err(error) if error.kind() == ErrorKind::ResourceBusy => {}
+            result => return result.is_ok(),
+        }
+        let leaf = origin.join(DAEMONS);
+        let _ = fs::create_dir(&leaf);
+        for pid in only_our_processes(origin).unwrap_or_default() {
+            let _ = write(&leaf, "cgroup.procs", pid);
+        }
+    }
+    false
+}
+
+fn lists(cgroup: &Path, file: &str, controller: &str) -> bool {
+    read(cgroup, file).is_some_and(|names| names.split_whitespace().any(|name| name == controller))
+}
+
+/// The processes of `cgroup`, if all of them run the program that we run.
+fn only_our_processes(cgroup: &Path) -> Option<Vec<String>> {
+    let program = |pid: &str| {
+        fs::metadata(format!("/proc/{pid}/exe")).map(|file| (file.dev(), file.ino())).ok()
+    };
+    let ours = program("self")?;
+    let pids = read(cgroup, "cgroup.procs")?;
+    pids.lines().map(|pid| (program(pid) == Some(ours)).then(|| pid.to_owned())).collect()
+}
+
+/// The tightest memory limit on this process.
+pub fn memory_limit_bytes() -> Option<u64> {
+    let (unified, legacy) = (unified(), legacy("memory"));
+    let unified = unified.iter().flat_map(|path| path.ancestors()).map(MemoryMeter::Unified);
+    let legacy = legacy.iter().flat_map(|path| path.ancestors()).map(MemoryMeter::Legacy);
+    unified.chain(legacy).filter_map(MemoryMeter::limit_bytes).min()
+}
+
+/// The tightest quota of CPU time on this process, in whole CPUs.
+pub fn cpu_quota() -> Option<u64> {
+    let (unified, legacy) = (unified(), legacy("cpu"));
+    let unified = unified.iter().flat_map(|path| path.ancestors()).filter_map(|cgroup| {
+        let text = read(cgroup, "cpu.max")?;
+        let (quota, period) = text.trim().split_once(' ')?;
+        quota.parse::<u64>().ok().zip(period.parse().ok())
+    });
+    let legacy = legacy.iter().flat_map(|path| path.ancestors()).filter_map(|cgroup| {
+        number(cgroup, "cpu.cfs_quota_us").zip(number(cgroup, "cpu.cfs_period_us"))
+    });
+    unified.chain(legacy).filter_map(|(quota, period)| quota.checked_div(period)).min()
+}

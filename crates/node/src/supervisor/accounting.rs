@@ -1,0 +1,149 @@
+//! What a part and each of its tasks have used.
+//!
+//! CPU time is exact: it comes from the kernel as processes are reaped, and from the cgroup. The
+//! kernel keeps no peak for a group of processes that leaves out the page cache, so the peak is
+//! the highest of three lower bounds: the largest single process, samples of the sum, and the
+//! cgroup's peak less all that may have been cache.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use drover_model::Usage;
+use procfs::process::{Process, Stat};
+
+use crate::proctrack::{self, Cgroups, Pid};
+
+const FIRST_SAMPLE: Duration = Duration::from_millis(250);
+const SLOWEST_SAMPLING: Duration = Duration::from_secs(30);
+
+pub struct Accounts {
+    /// By local id: the final usage of a task that has exited, else only its peak so far.
+    tasks: Vec<Usage>,
+    reaped: Usage,
+    peak_bytes: u64,
+    interval: Duration,
+    next_sample: Instant,
+}
+
+/// Sums everything but the peaks, which were not at one time.
+fn add(total: &mut Usage, more: &Usage) {
+    total.user_micros += more.user_micros;
+    total.system_micros += more.system_micros;
+    total.major_faults += more.major_faults;
+    total.read_bytes += more.read_bytes;
+    total.written_bytes += more.written_bytes;
+    total.peak_memory_bytes = total.peak_memory_bytes.max(more.peak_memory_bytes);
+}
+
+impl Accounts {
+    pub fn new(tasks: usize) -> Self {
+        Self {
+            tasks: vec![Usage::default(); tasks],
+            reaped: Usage::default(),
+            peak_bytes: 0,
+            interval: FIRST_SAMPLE,
+            next_sample: Instant::now() + FIRST_SAMPLE,
+        }
+    }
+
+    pub fn next_sample(&self) -> Instant {
+        self.next_sample
+    }
+
+    pub fn record_death(&mut self, task: Option<usize>, usage: &Usage) {
+        add(&mut self.reaped, usage);
+        if let Some(task) = task.and_then(|local| self.tasks.get_mut(local)) {
+            add(task, usage);
+        }
+    }
+
+    /// Looks at the living `members`, and returns the usage so far of the part and of each task.
+    /// `leaders` maps the living tasks' pids to their local ids.
+    pub fn sample(
+        &mut self,
+        cgroups: &Cgroups,
+        members: &[Pid],
+        leaders: &HashMap<i32, usize>,
+    ) -> (Usage, Vec<Usage>) {
+        if self.next_sample <= Instant::now() {
+            self.interval = (self.interval + self.interval / 4).min(SLOWEST_SAMPLING);
+            self.next_sample = Instant::now() + self.interval;
+        }
+        let (mut total, mut tasks) = (self.reaped, self.tasks.clone());
+        let (mut resident, mut task_resident) = (0, vec![0; tasks.len()]);
+        let mut owners = leaders.clone();
+        for process in members.iter().filter_map(|&pid| proctrack::stat(pid)) {
+            let (usage, bytes) = (usage_so_far(&process), process.rss * procfs::page_size());
+            add(&mut total, &usage);
+            resident += bytes;
+            // An orphan has lost its parent, but usually not its task's process group.
+            let kin = [process.pid, process.ppid, process.pgrp];
+            if let Some(local) = kin.iter().find_map(|pid| owners.get(pid).copied()) {
+                owners.insert(process.pid, local);
+                add(&mut tasks[local], &usage);
+                task_resident[local] += bytes;
+            }
+        }
+        // The cgroup counts a page once, however many processes share it.
+        let resident =
+            cgroups.memory().and_then(|memory| memory.resident_bytes()).unwrap_or(resident);
+        self.peak_bytes = self.peak_bytes.max(resident).max(total.peak_memory_bytes);
+        for ((task, kept), bytes) in tasks.iter_mut().zip(&mut self.tasks).zip(task_resident) {
+            task.peak_memory_bytes = task.peak_memory_bytes.max(bytes.min(resident));
+            kept.peak_memory_bytes = task.peak_memory_bytes;
+        }
+        self.complete(cgroups, total, tasks)
+    }
+
+    /// The usage of the part and of each task, once every process has been reaped.
+    pub fn close(&mut self, cgroups: &Cgroups) -> (Usage, Vec<Usage>) {
+        self.peak_bytes = self.peak_bytes.max(self.reaped.peak_memory_bytes);
+        if let Some(memory) = cgroups.memory()
+            && let Some(charged) = memory.peak_bytes()
+        {
+            let bound = charged.saturating_sub(self.reaped.read_bytes + self.reaped.written_bytes);
+            if bound > self.peak_bytes {
+                let bound = bound.saturating_sub(memory.cached_bytes().unwrap_or(bound));
+                self.peak_bytes = self.peak_bytes.max(bound);
+            }
+        }
+        self.complete(cgroups, self.reaped, self.tasks.clone())
+    }
+
+    fn complete(
+        &self,
+        cgroups: &Cgroups,
+        mut total: Usage,
+        mut tasks: Vec<Usage>,
+    ) -> (Usage, Vec<Usage>) {
+        total.peak_memory_bytes = self.peak_bytes;
+        // A process whose parent ignores SIGCHLD is never reaped, and only the cgroup saw it.
+        if let Some((user, system)) = cgroups.cpu_micros()
+            && user + system > total.user_micros + total.system_micros
+        {
+            (total.user_micros, total.system_micros) = (user, system);
+        }
+        if let [only] = &mut tasks[..] {
+            *only = total;
+        }
+        (total, tasks)
+    }
+}
+
+/// With the children that it has waited for.
+fn usage_so_far(stat: &Stat) -> Usage {
+    let micros = |own: u64, children: i64| {
+        own.saturating_add_signed(children) * 1_000_000 / procfs::ticks_per_second()
+    };
+    let process = Process::new(stat.pid).ok();
+    let transfers = process.as_ref().and_then(|process| process.io().ok());
+    let peak_kilobytes = process.and_then(|process| process.status().ok()?.vmhwm);
+    Usage {
+        user_micros: micros(stat.utime, stat.cutime),
+        system_micros: micros(stat.stime, stat.cstime),
+        peak_memory_bytes: peak_kilobytes.unwrap_or(0) * 1024,
+        major_faults: stat.majflt + stat.cmajflt,
+        read_bytes: transfers.map_or(0, |transfers| transfers.read_bytes),
+        written_bytes: transfers.map_or(0, |transfers| transfers.write_bytes),
+    }
+}

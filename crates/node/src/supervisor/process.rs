@@ -1,0 +1,128 @@
+//! The supervisor's own process: its signals, limits and children.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::ptr;
+
+use drover_model::{Exit, ResourceLimit, Usage};
+use rustix::process::Resource;
+
+use crate::proctrack::Pid;
+
+const RESOURCES: usize = 16;
+const UNLIMITED: u64 = u64::MAX;
+const BLOCK_BYTES: u64 = 512;
+
+/// The soft and hard limit of each resource, as a child inherits them.
+pub struct Limits([[u64; 2]; RESOURCES]);
+
+impl Limits {
+    /// What a child has to set to get `wanted`, as far as our hard limits allow.
+    pub fn changes(&self, wanted: impl Iterator<Item = ResourceLimit>) -> Vec<(u32, [u64; 2])> {
+        let mut limits = self.0;
+        for limit in wanted {
+            if let Some([soft, hard]) = limits.get_mut(limit.resource as usize) {
+                *soft = limit.soft.unwrap_or(UNLIMITED).min(*hard);
+            }
+        }
+        (0..).zip(limits).filter(|&(resource, limit)| limit != self.0[resource as usize]).collect()
+    }
+}
+
+/// Sheds what the agent's surroundings left us, so that children inherit none of it. Returns a
+/// descriptor that is readable when a child has died.
+pub fn become_supervisor() -> io::Result<(OwnedFd, Limits)> {
+    // Fails only if we lead a session already.
+    let _ = rustix::process::setsid();
+    rustix::thread::set_name(c"drover-step")?;
+    // Also with cgroups: reaping the orphans is how their usage is counted.
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    close_inherited_descriptors()?;
+    let mut open_files = rustix::process::getrlimit(Resource::Nofile);
+    open_files.current = open_files.maximum;
+    rustix::process::setrlimit(Resource::Nofile, open_files)?;
+    let mut limits = [[UNLIMITED; 2]; RESOURCES];
+    for (resource, limit) in limits.iter_mut().enumerate() {
+        // SAFETY: the kernel writes two 64-bit words.
+        unsafe { libc::syscall(libc::SYS_prlimit64, 0, resource, 0_usize, limit.as_mut_ptr()) };
+    }
+    Ok((take_over_signals()?, Limits(limits)))
+}
+
+fn close_inherited_descriptors() -> io::Result<()> {
+    let number = |entry: std::fs::DirEntry| entry.file_name().to_str()?.parse::<RawFd>().ok();
+    let open: Vec<RawFd> =
+        std::fs::read_dir("/proc/self/fd")?.flatten().filter_map(number).collect();
+    for descriptor in open.into_iter().filter(|&descriptor| descriptor > 2) {
+        // SAFETY: nothing in this process has opened a descriptor yet.
+        unsafe { libc::close(descriptor) };
+    }
+    Ok(())
+}
+
+/// Every signal gets its default action, and those we cannot allow are blocked in place of being
+/// ignored. A child then only has to clear its mask.
+fn take_over_signals() -> io::Result<OwnedFd> {
+    const KERNEL_SET_BYTES: usize = 8;
+    // All zeroes is the default action with no flags, whatever the layout.
+    let default_action = [0_u64; 4];
+    let mut set = MaybeUninit::uninit();
+    // SAFETY: `sigemptyset` initialises the set, and no code here relies on a handler. The raw
+    // call also reaches the signals that the C library keeps for itself.
+    unsafe {
+        for signal in 1..=libc::SIGRTMAX() {
+            let action = default_action.as_ptr();
+            libc::syscall(libc::SYS_rt_sigaction, signal, action, 0_usize, KERNEL_SET_BYTES);
+        }
+        libc::sigemptyset(set.as_mut_ptr());
+        libc::sigaddset(set.as_mut_ptr(), libc::SIGCHLD);
+        let children = libc::signalfd(-1, set.as_ptr(), libc::SFD_CLOEXEC | libc::SFD_NONBLOCK);
+        if children < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        for signal in [libc::SIGPIPE, libc::SIGHUP, libc::SIGXFSZ] {
+            libc::sigaddset(set.as_mut_ptr(), signal);
+        }
+        libc::sigprocmask(libc::SIG_SETMASK, set.as_ptr(), ptr::null_mut());
+        Ok(OwnedFd::from_raw_fd(children))
+    }
+}
+
+/// Call before reaping, so that a later death makes the descriptor readable again.
+pub fn acknowledge_signals(child_signals: &OwnedFd) {
+    let _ = rustix::io::read(child_signals, &mut [0; size_of::<libc::signalfd_siginfo>()]);
+}
+
+pub struct Death {
+    pub pid: Pid,
+    pub exit: Exit,
+    /// With the descendants that it waited for. The peak is that of the largest among them.
+    pub usage: Usage,
+}
+
+/// Collects one dead child, if there is any.
+pub fn reap() -> Option<Death> {
+    let mut status = 0;
+    // SAFETY: the structure holds only integers, and both pointers are to live values.
+    let (pid, used) = unsafe {
+        let mut used: libc::rusage = std::mem::zeroed();
+        (libc::wait4(-1, &mut status, libc::WNOHANG | libc::__WALL, &mut used), used)
+    };
+    let micros = |time: libc::timeval| time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64;
+    Some(Death {
+        pid: Pid::from_raw(pid.max(0))?,
+        exit: match libc::WIFSIGNALED(status) {
+            true => Exit::Signal(libc::WTERMSIG(status) as u8),
+            false => Exit::Code(libc::WEXITSTATUS(status) as u8),
+        },
+        usage: Usage {
+            user_micros: micros(used.ru_utime),
+            system_micros: micros(used.ru_stime),
+            peak_memory_bytes: used.ru_maxrss as u64 * 1024,
+            major_faults: used.ru_majflt as u64,
+            read_bytes: used.ru_inblock as u64 * BLOCK_BYTES,
+            written_bytes: used.ru_oublock as u64 * BLOCK_BYTES,
+        },
+    })
+}
