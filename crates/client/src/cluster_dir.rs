@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use drover_model::NodeName;
 use rustix::process::{Flock, FlockType, Pid, fcntl_getlk};
@@ -33,9 +33,22 @@ pub fn host_name() -> String {
 }
 
 impl ClusterDir {
-    /// `path` must be absolute: daemons and jobs run elsewhere.
     pub fn at(path: impl Into<PathBuf>) -> Self {
         Self(path.into())
+    }
+
+    /// The one spelling that daemons and jobs are given, the same before and after it is made.
+    pub fn resolved(&self) -> io::Result<Self> {
+        let mut resolved = PathBuf::new();
+        for component in std::path::absolute(&self.0)?.components() {
+            if component == Component::ParentDir {
+                resolved.pop();
+            } else {
+                resolved.push(component);
+                resolved = resolved.canonicalize().unwrap_or(resolved);
+            }
+        }
+        Ok(Self(resolved))
     }
 
     /// Each host has its own, because machines that share a home directory must not share a store.

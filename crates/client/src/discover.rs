@@ -26,7 +26,11 @@ impl Target {
     pub fn of_this_process() -> Result<Self, Error> {
         if let Some(socket) = std::env::var_os(SOCKET_VARIABLE).filter(|path| !path.is_empty()) {
             // `drover env` names the personal cluster too, and that must not stop its restarts.
-            let personal = ClusterDir::personal().filter(|dir| dir.door() == Path::new(&socket));
+            let is_named = |dir: &ClusterDir| {
+                Path::new(&socket).parent().and_then(Path::file_name) == dir.path().file_name()
+                    && dir.resolved().is_ok_and(|dir| dir.door() == socket)
+            };
+            let personal = ClusterDir::personal().filter(is_named);
             return Ok(personal.map_or(Self::Socket(socket.into()), Self::Personal));
         }
         // A directory that we may not search still shows that the site has a cluster.

@@ -1,0 +1,68 @@
+//! The controller and the agents, run in the foreground from a cluster's directory.
+
+use std::fs::File;
+
+use anyhow::{Context, bail};
+use drover_client::{ClusterDir, Daemon};
+use drover_model::NodeName;
+use drover_wire::Address;
+use rustix::fs::{FlockOperation, Mode, fcntl_lock};
+use rustix::io::Errno;
+
+use crate::local::{Shape, files, host};
+use crate::output::shown;
+
+pub fn controller(dir: &ClusterDir) -> anyhow::Result<()> {
+    let _lock = begin(dir, &Daemon::Controller)?;
+    rustix::process::umask(Mode::from_raw_mode(0o077));
+    let settings = Shape::saved(dir)?.settings(&files::configuration(dir))?;
+    Ok(drover_controller::run(drover_controller::Config {
+        state_dir: dir.controller(),
+        settings,
+        door: dir.door(),
+        listen: address(dir, &Daemon::Controller),
+    })?)
+}
+
+pub fn agent(dir: &ClusterDir, name: NodeName) -> anyhow::Result<()> {
+    let shape = Shape::saved(dir)?;
+    let index = (0..).zip(shape.node_names()).find(|(_, node)| *node == name);
+    let (index, _) = index.with_context(|| format!("this cluster has no node {:?}", &*name))?;
+    let daemon = Daemon::Agent(name.clone());
+    let _lock = begin(dir, &daemon)?;
+    // What it makes for a job must be within reach of the job's user.
+    rustix::process::umask(Mode::from_raw_mode(0o022));
+    Ok(drover_node::agent::run(drover_node::agent::Config {
+        name,
+        spool_dir: files::spool(dir, &daemon),
+        door: dir.door_of(&daemon),
+        listen: address(dir, &daemon),
+        controller: address(dir, &Daemon::Controller),
+        commands_dir: Some(dir.commands()),
+        cpus: shape.cpus,
+        memory_mb: shape.memory_mb,
+        machine_share: shape.nodes.map(|count| (index, count)),
+    })?)
+}
+
+fn address(dir: &ClusterDir, daemon: &Daemon) -> Address {
+    Address::Unix(files::peer_socket(dir, daemon).into())
+}
+
+/// Takes the daemon's lock, which it holds until the file is dropped, and starts its log.
+fn begin(dir: &ClusterDir, daemon: &Daemon) -> anyhow::Result<File> {
+    host::claim(dir)?;
+    let path = dir.lock_of(daemon);
+    let lock = files::open_private(&path)?;
+    match fcntl_lock(&lock, FlockOperation::NonBlockingLockExclusive) {
+        Err(Errno::AGAIN | Errno::ACCESS) => bail!("{daemon} is already running"),
+        result => result.with_context(|| format!("cannot lock {}", shown(&path)))?,
+    }
+    // Reporting a failed write to the log would itself fail, with a panic, on a full disk.
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    Ok(lock)
+}

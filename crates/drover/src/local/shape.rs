@@ -1,0 +1,106 @@
+//! How many nodes a private cluster has, and their size.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::{Args, value_parser};
+use drover_client::{ClusterDir, host_name};
+use drover_config::Config;
+use drover_model::{NodeName, Settings, limits};
+use serde::{Deserialize, Serialize};
+
+use super::files;
+use crate::output::shown;
+
+/// Each node is a process, with connections that the controller must have descriptors for.
+const MOST_NODES: i64 = 512;
+const DECLARED_NODES_MEMORY_PER_CPU_MB: u64 = 500;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Args, Serialize, Deserialize)]
+pub struct Shape {
+    /// Make nodes n1..nN, each a real agent process [default: one node, named after the host]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_NODES))]
+    pub nodes: Option<u32>,
+    /// CPUs of each node [default: the machine's]
+    #[arg(long, value_parser = value_parser!(u32).range(1..=i64::from(limits::CPUS_PER_NODE)))]
+    pub cpus: Option<u32>,
+    /// Memory of each node, in megabytes or with a unit such as 8G [default: the machine's]
+    #[arg(long = "memory", value_name = "MB", value_parser = drover_config::parse_memory)]
+    pub memory_mb: Option<u64>,
+}
+
+impl Shape {
+    fn file(dir: &ClusterDir) -> PathBuf {
+        dir.controller().join("shape.json")
+    }
+
+    pub fn saved(dir: &ClusterDir) -> Result<Self> {
+        let path = Self::file(dir);
+        let Some(text) = files::read_if_present(&path)? else { return Ok(Self::default()) };
+        serde_json::from_slice(&text).with_context(|| {
+            format!("{} is damaged; remove it and give `drover up` its options again", shown(&path))
+        })
+    }
+
+    pub fn save(self, dir: &ClusterDir) -> Result<()> {
+        files::save(&Self::file(dir), &serde_json::to_vec(&self)?)
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            nodes: self.nodes.or(other.nodes),
+            cpus: self.cpus.or(other.cpus),
+            memory_mb: self.memory_mb.or(other.memory_mb),
+        }
+    }
+
+    pub fn node_names(self) -> Vec<NodeName> {
+        if let Some(count) = self.nodes {
+            return (1..=count).map(|number| format!("n{number}").into()).collect();
+        }
+        // The kernel allows any bytes in a host's name, but a node's must fit in a hostlist.
+        let mut name = host_name().split('.').next().unwrap_or_default().to_owned();
+        name.retain(|letter| letter.is_ascii_alphanumeric() || "-_".contains(letter));
+        vec![if name.is_empty() { "localhost".into() } else { name.into() }]
+    }
+
+    /// The defaults if there is no such file.
+    pub fn settings(self, configuration: &Path) -> Result<Settings> {
+        self.parse_settings(
+            configuration,
+            &files::read_if_present(configuration)?.unwrap_or_default(),
+        )
+    }
+
+    pub fn parse_settings(self, origin: &Path, text: &[u8]) -> Result<Settings> {
+        let nodes = self.node_names();
+        let config =
+            Config::parse(text, Some(&nodes)).with_context(|| shown(origin).to_string())?;
+        let mut settings = config.settings;
+        if self.nodes.is_some() {
+            settings.default_memory_per_cpu_mb.get_or_insert(DECLARED_NODES_MEMORY_PER_CPU_MB);
+        }
+        // The store remembers the nodes of earlier shapes, which must not be offered to jobs.
+        for partition in &mut settings.partitions {
+            partition.nodes.get_or_insert_with(|| nodes.clone());
+        }
+        Ok(settings)
+    }
+}
+
+/// As the options that ask for it.
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let options = [
+            self.nodes.map(|nodes| format!("--nodes {nodes}")),
+            self.cpus.map(|cpus| format!("--cpus {cpus}")),
+            self.memory_mb.map(|memory| format!("--memory {memory}")),
+        ];
+        let options: Vec<String> = options.into_iter().flatten().collect();
+        match options.is_empty() {
+            true => f.write_str("this machine as its one node"),
+            false => f.write_str(&options.join(" ")),
+        }
+    }
+}

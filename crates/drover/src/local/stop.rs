@@ -1,0 +1,74 @@
+//! Stopping daemons, and clearing up after them whether they stopped or were killed.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use drover_client::{ClusterDir, Daemon, Patience};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, test_kill_process, waitpid};
+
+use super::{files, host};
+
+const EXIT_TIME: Duration = Duration::from_secs(15);
+/// For init to collect a daemon that has exited. A container's first process may never do so.
+const REAP_TIME: Duration = Duration::from_millis(300);
+
+/// Ends every process of the cluster. One failure does not keep the rest from being stopped.
+pub fn everything(dir: &ClusterDir) -> Result<()> {
+    files::remove_if_present(&dir.ready_mark())?;
+    let daemons = dir.daemons()?;
+    let (controller, agents) = daemons.split_at(1);
+    let mut results = vec![terminate(dir, agents)];
+    results.extend(agents.iter().map(|agent| clear(dir, agent)));
+    results.push(terminate(dir, controller));
+    for daemon in &daemons {
+        // Commands wait for a door that does not answer, but fail at once for a missing one.
+        results.push(files::remove_if_present(&dir.door_of(daemon)));
+        results.push(files::remove_if_present(&files::peer_socket(dir, daemon)));
+    }
+    results.into_iter().collect::<Result<()>>()?;
+    host::release(dir)
+}
+
+pub fn clear(dir: &ClusterDir, agent: &Daemon) -> Result<()> {
+    drover_node::agent::clear(&files::spool(dir, agent))
+        .with_context(|| format!("cannot clear up after {agent}"))
+}
+
+/// Leaves running jobs alone.
+pub fn terminate(dir: &ClusterDir, daemons: &[Daemon]) -> Result<()> {
+    signal(dir, daemons, Signal::TERM).or_else(|_| signal(dir, daemons, Signal::KILL))
+}
+
+/// Sends the signal and waits for them to exit.
+pub fn signal(dir: &ClusterDir, daemons: &[Daemon], signal: Signal) -> Result<()> {
+    let mut signalled = Vec::new();
+    for daemon in daemons {
+        if let Some(pid) = dir.pid_of(daemon)? {
+            let _ = kill_process(pid, signal);
+            let _ = kill_process(pid, Signal::CONT);
+            signalled.push((daemon, pid));
+        }
+    }
+    for &(daemon, pid) in &signalled {
+        if !within(EXIT_TIME, || dir.pid_of(daemon).is_ok_and(|holder| holder != Some(pid))) {
+            bail!("{daemon}, pid {}, will not exit", pid.as_raw_nonzero());
+        }
+    }
+    within(REAP_TIME, || signalled.iter().all(|&(_, pid)| is_gone(pid)));
+    Ok(())
+}
+
+fn is_gone(pid: Pid) -> bool {
+    // It may be this process's own child.
+    let _ = waitpid(Some(pid), WaitOptions::NOHANG);
+    test_kill_process(pid).is_err()
+}
+
+fn within(time: Duration, mut condition: impl FnMut() -> bool) -> bool {
+    let since = Instant::now();
+    while !condition() {
+        let Some(pause) = Patience::For(time).pause(since) else { return false };
+        std::thread::sleep(pause);
+    }
+    true
+}

@@ -1,0 +1,136 @@
+//! `drover up`.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use drover_client::{ClusterDir, Daemon};
+use drover_model::{Escaped, hostlist};
+use rustix::process::Signal;
+
+use super::start::Starter;
+use super::{Shape, files, host, stop};
+use crate::output::{note, shell_word, shown};
+
+#[derive(Args)]
+pub struct UpOptions {
+    #[command(flatten)]
+    shape: Shape,
+    /// Partitions, features and other settings, as TOML; the cluster keeps a copy
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Another command needs the cluster: say no more than one line.
+    #[arg(long, hide = true)]
+    on_demand: bool,
+}
+
+pub fn up(dir: &ClusterDir, options: &UpOptions) -> Result<()> {
+    let given = options.config.as_deref().map(read_configuration).transpose()?;
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    let _control = files::take_control(dir)?;
+    let was_up = host::is_claimed(dir)?;
+    let shape = options.shape.or(Shape::saved(dir)?);
+    match options.config.as_deref().zip(given.as_deref()) {
+        Some((path, text)) => shape.parse_settings(path, text)?,
+        None => shape.settings(&files::configuration(dir))?,
+    };
+    refuse_reshaping_while_running(dir, shape)?;
+
+    host::claim(dir)?;
+    let mut starter = Starter::new(dir)?;
+    let started = arrange(dir, shape, given.as_deref()).and_then(|agents| {
+        starter.ensure(&[Daemon::Controller])?;
+        starter.ensure(&agents)?;
+        files::open_private(&dir.ready_mark())
+    });
+    if started.is_err() && !was_up {
+        let _ = stop::everything(dir);
+    }
+    started?;
+    report(dir, shape, options, was_up, &starter.started().collect::<Vec<_>>());
+    Ok(())
+}
+
+fn read_configuration(path: &Path) -> Result<Vec<u8>> {
+    let mut text = Vec::new();
+    let enough = drover_config::LONGEST_FILE as u64 + 1;
+    File::open(path)
+        .and_then(|file| file.take(enough).read_to_end(&mut text))
+        .with_context(|| format!("cannot read {}", shown(path)))?;
+    Ok(text)
+}
+
+fn refuse_reshaping_while_running(dir: &ClusterDir, wanted: Shape) -> Result<()> {
+    let current = Shape::saved(dir)?;
+    for daemon in dir.daemons()? {
+        if wanted != current && dir.pid_of(&daemon)?.is_some() {
+            bail!(
+                "the cluster in {} is running with {current}; to change that, first run `drover \
+                 down --dir {}`, which cancels its jobs and keeps their history, or choose another \
+                 --dir",
+                shown(dir.path()),
+                Escaped(&shell_word(dir.path()))
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Brings the directory into line with what was asked for, and returns the agents to run.
+fn arrange(dir: &ClusterDir, shape: Shape, configuration: Option<&[u8]>) -> Result<Vec<Daemon>> {
+    shape.save(dir)?;
+    files::link_commands(dir)?;
+    let agents: Vec<Daemon> = shape.node_names().into_iter().map(Daemon::Agent).collect();
+    for former in dir.daemons()?.iter().skip(1).filter(|agent| !agents.contains(agent)) {
+        stop::terminate(dir, std::slice::from_ref(former))?;
+        stop::clear(dir, former)?;
+        std::fs::remove_dir_all(dir.home_of(former))
+            .with_context(|| format!("cannot remove the files of {former}"))?;
+    }
+    for agent in &agents {
+        files::make_node(dir, agent)?;
+    }
+    let copy = files::configuration(dir);
+    if let Some(text) = configuration
+        && files::read_if_present(&copy)?.as_deref() != Some(text)
+    {
+        files::save(&copy, text)?;
+        // A controller that stops in good order removes its door, and attached commands would give
+        // up. One that is killed loses nothing, and they wait for its successor.
+        stop::signal(dir, &[Daemon::Controller], Signal::KILL)?;
+    }
+    Ok(agents)
+}
+
+fn report(dir: &ClusterDir, shape: Shape, options: &UpOptions, was_up: bool, started: &[&Daemon]) {
+    let place = shown(dir.path());
+    if options.on_demand {
+        if !started.is_empty() {
+            let verb = if was_up { "restarted your" } else { "started a" };
+            note(format_args!("{verb} personal cluster in {place}; `drover down` stops it"));
+        }
+        return;
+    }
+    let nodes = hostlist::compress(shape.node_names());
+    let names: Vec<String> = started.iter().map(ToString::to_string).collect();
+    match (was_up, names.is_empty()) {
+        (false, _) => note(format_args!("started a cluster of {nodes} in {place}")),
+        (true, true) => note(format_args!("the cluster of {nodes} in {place} is already running")),
+        (true, false) => note(format_args!("started {} in {place}", names.join(", "))),
+    }
+    if rustix::process::geteuid().is_root()
+        && let Some(barrier) = files::barrier_to_users(dir.path())
+    {
+        note(format_args!(
+            "other users cannot reach this cluster, because they may not search {}; to serve them, \
+             choose another --dir",
+            shown(barrier)
+        ));
+    }
+    if !was_up {
+        let word = shell_word(dir.path());
+        note(format_args!("to use it: eval \"$(drover env --dir {})\"", Escaped(&word)));
+    }
+}

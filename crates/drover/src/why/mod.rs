@@ -1,0 +1,77 @@
+//! `drover why`: a job's state and its cause, in plain sentences.
+
+mod ended;
+mod waiting;
+mod words;
+
+use std::time::SystemTime;
+
+use anyhow::bail;
+use drover_client::{Client, Error};
+use drover_model::{EventKind, Job, JobRef, JobState, Run, Timestamp, hostlist};
+use drover_wire::call::{Explanation, Reply, Request};
+
+use crate::output;
+use words::{length, moment, user};
+
+pub fn print(client: &Client, job: JobRef) -> anyhow::Result<()> {
+    let Reply::Explanations(explanations) = client.call(Request::Explain(job.clone()))? else {
+        bail!(Error::UnexpectedReply);
+    };
+    if explanations.is_empty() {
+        bail!("there is no job {job}; `sacct` lists the jobs that there are");
+    }
+    let now = SystemTime::now().into();
+    let paragraphs: Vec<String> =
+        explanations.iter().map(|one| sentences(one, now).join("\n") + "\n").collect();
+    output::print(paragraphs.join("\n"))
+}
+
+fn sentences(explanation: &Explanation, now: Timestamp) -> Vec<String> {
+    let job = &explanation.job;
+    let subject = format!("Job {} ({})", job.reference(), job.spec.name);
+    let mut lines = match &job.state {
+        JobState::Pending(wait) => {
+            let mut lines =
+                vec![format!("{subject} is waiting: {}.", waiting::cause(explanation, wait))];
+            lines.extend(waiting::details(explanation, wait));
+            lines
+        }
+        JobState::Running(run) => vec![format!("{subject} {}.", progress(job, run, now))],
+        JobState::Completing { ending, .. } | JobState::Finished { ending, .. } => {
+            let mut lines = vec![format!("{subject} {}.", ended::cause(ending))];
+            lines.extend(ended::details(job, ending, now));
+            lines
+        }
+    };
+    lines.extend(explanation.steps.iter().filter_map(|step| ended::step(job, step)));
+    lines.extend(explanation.events.iter().filter_map(|event| {
+        let at = moment(event.at);
+        Some(match &event.kind {
+            EventKind::Requeued => format!("It was requeued at {at}."),
+            EventKind::Ended(outcome) if event.run.attempt < job.attempt => {
+                format!("An earlier run {} at {at}.", ended::interruption(outcome)?)
+            }
+            EventKind::Warned { signal } => {
+                format!("It was warned of its time limit with signal {signal} at {at}.")
+            }
+            EventKind::Suspended { by_uid } => format!("{} suspended it at {at}.", user(*by_uid)),
+            EventKind::Resumed { by_uid } => format!("{} resumed it at {at}.", user(*by_uid)),
+            _ => return None,
+        })
+    }));
+    lines
+}
+
+fn progress(job: &Job, run: &Run, now: Timestamp) -> String {
+    let (nodes, elapsed) = (hostlist::compress(job.nodes()), length(job.elapsed(now)));
+    if run.suspended_since.is_some() {
+        return format!("is suspended on {nodes} after {elapsed}; `scontrol resume` lets it go on");
+    }
+    match job.limit_expires() {
+        None => format!("has been running on {nodes} for {elapsed}, with no time limit"),
+        Some(end) => {
+            format!("has been running on {nodes} for {elapsed}; its time is up at {}", moment(end))
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Why a job has not started.
+
+use drover_model::{
+    Condition, DependencyEvent, EventKind, Hold, Job, Progress, WaitReason, Waiting, hostlist,
+};
+use drover_wire::call::Explanation;
+
+use super::words::{length, moment, user};
+use crate::output::count;
+
+pub fn cause(explanation: &Explanation, wait: &Waiting) -> String {
+    let job = &explanation.job;
+    let partition = job.partitions().join(",");
+    match &wait.reason {
+        WaitReason::None => "it is about to be scheduled".to_owned(),
+        WaitReason::Held(hold) => held(explanation, *hold),
+        WaitReason::Dependency => "it depends on other jobs".to_owned(),
+        WaitReason::DependencyNeverSatisfied => {
+            "its dependency can never hold; cancel it, or change that with `scontrol update`".into()
+        }
+        WaitReason::BeginTime => match wait.not_before {
+            Some(time) => format!("it may not begin before {}", moment(time)),
+            None => "its begin time has not come".to_owned(),
+        },
+        WaitReason::ArrayThrottle => {
+            let most = job.array.as_ref().and_then(|part| part.throttle).unwrap_or_default();
+            format!("its array may run only {} at a time", count(most, "task"))
+        }
+        WaitReason::Resources => "it is next in line, but the resources it needs are in use".into(),
+        WaitReason::Priority { behind: Some(first) } => {
+            format!("job {first} is ahead of it in line")
+        }
+        WaitReason::Priority { behind: None } => "other jobs are ahead of it in line".to_owned(),
+        WaitReason::NodesUnavailable(nodes) => format!(
+            "it needs nodes that are drained, down or not responding ({}); `sinfo -R` says why",
+            hostlist::compress(nodes)
+        ),
+        WaitReason::PartitionDown => format!("partition {partition} is down and starts no jobs"),
+        WaitReason::PartitionInactive => format!("partition {partition} is inactive"),
+        WaitReason::PartitionTimeLimit => format!(
+            "its time limit is above that of partition {partition}; lower it with `scontrol update`"
+        ),
+        WaitReason::BadConstraints => {
+            "the cluster has changed since it was submitted, and no nodes can meet its request"
+                .into()
+        }
+    }
+}
+
+fn held(explanation: &Explanation, hold: Hold) -> String {
+    let holder = explanation.events.iter().rev().find_map(|event| match event.kind {
+        EventKind::Held { by_uid } => Some(user(by_uid)),
+        _ => None,
+    });
+    let by = holder.map(|name| format!(" by {name}")).unwrap_or_default();
+    let release = format!("`scontrol release {}`", explanation.job.family());
+    match hold {
+        Hold::User => format!("it is held{by}; {release} lets it go"),
+        Hold::Admin => format!("it is held{by}; an administrator's {release} lets it go"),
+        Hold::Requeue => format!("it was held when it was requeued; {release} lets it go"),
+    }
+}
+
+pub fn details(explanation: &Explanation, wait: &Waiting) -> Vec<String> {
+    let job = &explanation.job;
+    match wait.reason {
+        WaitReason::Dependency | WaitReason::DependencyNeverSatisfied => conditions(job, wait),
+        WaitReason::Resources | WaitReason::Priority { .. } | WaitReason::BadConstraints => {
+            let needs = format!(
+                "It needs {} and {} MB on {} of partition {}.",
+                count(job.needs.cpus, "CPU"),
+                job.needs.memory_mb,
+                count(job.needs.nodes, "node"),
+                job.partitions().join(" or ")
+            );
+            [needs].into_iter().chain(explanation.in_the_way.iter().map(obstacle)).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn obstacle(job: &Job) -> String {
+    let cpus: u64 = job.allocation().iter().map(|share| u64::from(share.cpus.len())).sum();
+    let memory: u64 = job.allocation().iter().map(|share| share.memory_mb).sum();
+    let until = match job.limit_expires() {
+        _ if job.ending().is_some() => "and is ending".to_owned(),
+        Some(end) => format!("until {} at the latest", moment(end)),
+        None => "with no time limit".to_owned(),
+    };
+    format!(
+        "Job {} ({}) of {} holds {} and {memory} MB on {}, {until}.",
+        job.reference(),
+        job.spec.name,
+        job.owner.name,
+        count(cpus, "CPU"),
+        hostlist::compress(job.nodes())
+    )
+}
+
+fn conditions(job: &Job, wait: &Waiting) -> Vec<String> {
+    let dependency = &job.spec.dependency;
+    let unmet =
+        dependency.conditions.iter().zip(&wait.progress).filter_map(|(condition, progress)| {
+            let wanted = wanted(condition);
+            match progress {
+                Progress::Fulfilled => None,
+                Progress::Never => Some(format!("It needs {wanted}, which can no longer happen.")),
+                Progress::FulfilledAt(time) => {
+                    Some(format!("It needs {wanted}, which holds from {}.", moment(*time)))
+                }
+                Progress::Unfulfilled | Progress::FailureSeen => {
+                    Some(format!("It needs {wanted}."))
+                }
+            }
+        });
+    let mut lines: Vec<String> = unmet.collect();
+    if dependency.any && lines.len() > 1 {
+        lines.push("Any one of these will do.".to_owned());
+    }
+    lines
+}
+
+fn wanted(condition: &Condition) -> String {
+    let Condition::On { job, event } = condition else {
+        return "its owner's earlier jobs of the same name to end".to_owned();
+    };
+    match event {
+        DependencyEvent::Started { delay: 0 } => format!("job {job} to start"),
+        DependencyEvent::Started { delay } => {
+            format!("{} to pass after job {job} starts", length(*delay))
+        }
+        DependencyEvent::Ended => format!("job {job} to end"),
+        DependencyEvent::Succeeded => format!("job {job} to succeed"),
+        DependencyEvent::Failed => format!("job {job} to fail"),
+        DependencyEvent::CorrespondingSucceeded => {
+            format!("the task with its own index in array {job} to succeed")
+        }
+    }
+}
