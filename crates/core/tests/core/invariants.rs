@@ -1,0 +1,311 @@
+//! Whatever users, nodes and crashes do, in whatever order, the design's invariants hold.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use drover_core::NewJob;
+use drover_model::*;
+use proptest::option::weighted;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
+
+use crate::harness::*;
+
+const NODES: [&str; 3] = ["n1", "n2", "n3"];
+
+#[derive(Debug, Clone)]
+enum Action {
+    Submit {
+        resources: Box<Resources>,
+        tasks: Option<u32>,
+        limit: Option<u64>,
+        after: Option<(Index, DependencyEvent)>,
+    },
+    Act(Index, Option<u32>, JobAction),
+    StartStep(Index, Box<Resources>, bool),
+    Exit(&'static str, Index, u8),
+    CleanUp(&'static str),
+    Connect(&'static str),
+    Disconnect(&'static str),
+    Reboot(&'static str),
+    ChangeNode(&'static str, NodeChange),
+    RestartController,
+    Pass(u64),
+}
+
+fn resources() -> impl Strategy<Value = Box<Resources>> {
+    let nodes = weighted(
+        0.3,
+        (1u32..3, 0u32..2).prop_map(|(min, more)| NodeCount { min, max: min + more }),
+    );
+    let memory = weighted(
+        0.3,
+        prop_oneof![(0u64..4200).prop_map(Memory::PerNode), (1u64..1500).prop_map(Memory::PerCpu)],
+    );
+    let exclusive = weighted(0.1, select(vec![Exclusive::Node, Exclusive::User]));
+    let counts = (
+        weighted(0.5, 0u32..9),
+        weighted(0.2, 1u32..4),
+        weighted(0.3, 1u32..4),
+        weighted(0.1, 1u32..3),
+    );
+    let flags = (
+        prop::bool::weighted(0.1),
+        prop::bool::weighted(0.1),
+        prop::sample::subsequence(NODES.to_vec(), 0..2),
+    );
+    (nodes, memory, exclusive, counts, flags).prop_map(
+        |(nodes, memory, exclusive, counts, (overcommit, contiguous, required))| {
+            let (tasks, tasks_per_node, cpus_per_task, tasks_per_core) = counts;
+            let required_nodes = required.into_iter().map(NodeName::from).collect();
+            Box::new(Resources {
+                nodes,
+                memory,
+                exclusive,
+                tasks,
+                tasks_per_node,
+                cpus_per_task,
+                tasks_per_core,
+                overcommit,
+                contiguous,
+                required_nodes,
+                ..Resources::default()
+            })
+        },
+    )
+}
+
+fn action() -> impl Strategy<Value = Action> {
+    let node = || select(NODES.to_vec());
+    let event = select(vec![
+        DependencyEvent::Started { delay: 2 },
+        DependencyEvent::Ended,
+        DependencyEvent::Succeeded,
+        DependencyEvent::Failed,
+        DependencyEvent::CorrespondingSucceeded,
+    ]);
+    let job_action = select(vec![
+        JobAction::Cancel,
+        JobAction::CancelStep(StepId::Numbered(0)),
+        JobAction::Hold { as_user: true },
+        JobAction::Release,
+        JobAction::Requeue { hold: false },
+        JobAction::Suspend,
+        JobAction::Resume,
+        JobAction::Top,
+        JobAction::Signal { signal: 9, target: SignalTarget::Steps },
+        JobAction::Update(vec![JobChange::Tasks(2), JobChange::Name("other".into())]),
+    ]);
+    let change = select(vec![
+        NodeChange::Drain { reason: "x".into() },
+        NodeChange::Down { reason: "x".into() },
+        NodeChange::Resume,
+    ]);
+    prop_oneof![
+        8 => (resources(), weighted(0.3, 1u32..5), weighted(0.3, 1u64..20), weighted(0.3, (any::<Index>(), event)))
+            .prop_map(|(resources, tasks, limit, after)| Action::Submit { resources, tasks, limit, after }),
+        5 => (any::<Index>(), weighted(0.3, 0u32..4), job_action).prop_map(|(job, task, action)| Action::Act(job, task, action)),
+        4 => (any::<Index>(), resources(), any::<bool>()).prop_map(|(job, resources, exact)| Action::StartStep(job, resources, exact)),
+        6 => (node(), any::<Index>(), 0u8..2).prop_map(|(node, step, code)| Action::Exit(node, step, code)),
+        6 => node().prop_map(Action::CleanUp),
+        5 => node().prop_map(Action::Connect),
+        1 => node().prop_map(Action::Disconnect),
+        1 => node().prop_map(Action::Reboot),
+        2 => (node(), change).prop_map(|(node, change)| Action::ChangeNode(node, change)),
+        1 => Just(Action::RestartController),
+        3 => (0u64..8000).prop_map(Action::Pass),
+    ]
+}
+
+fn pick<T: Copy>(index: Index, items: impl Iterator<Item = T>) -> Option<T> {
+    let items: Vec<T> = items.collect();
+    (!items.is_empty()).then(|| *index.get(&items))
+}
+
+/// `accepted` counts the tasks of each job that was acknowledged.
+fn apply(cluster: &mut TestCluster, accepted: &mut BTreeMap<JobId, u32>, action: Action) {
+    let some_job = |index| pick(index, accepted.keys().copied());
+    match action {
+        Action::Submit { resources, tasks, limit, after } => {
+            let conditions = after.and_then(|(index, event)| {
+                Some(Condition::On { job: some_job(index)?.into(), event })
+            });
+            let job = batch(|spec| {
+                (spec.resources, spec.time_limit) = (*resources, limit.map(TimeLimit::Seconds));
+                (spec.dependency.conditions, spec.cancel_if_dependency_fails) =
+                    (conditions.into_iter().collect(), true);
+            });
+            let array =
+                tasks.map(|count| ArraySpec { indices: (0..count).collect(), throttle: Some(2) });
+            if let Ok(id) =
+                cluster.try_submit([ALICE, BOB][accepted.len() % 2], NewJob { array, ..job })
+            {
+                assert!(
+                    accepted.insert(id, tasks.unwrap_or(1)).is_none(),
+                    "id {id} was given out twice"
+                );
+            }
+        }
+        Action::Act(index, task, action) => {
+            _ = some_job(index).map(|id| {
+                cluster.try_act(ROOT, JobRef { id, tasks: task.map(IndexSet::single) }, action)
+            })
+        }
+        Action::StartStep(index, resources, exact) => {
+            let running = pick(
+                index,
+                cluster
+                    .core
+                    .jobs()
+                    .filter(|job| job.code() == StateCode::Running)
+                    .map(|job| job.id),
+            );
+            running.map(|id| {
+                cluster.start_step(id, |spec| (spec.resources, spec.exact) = (*resources, exact))
+            });
+        }
+        Action::Exit(node, index, code) => {
+            if let Some(step) = pick(index, cluster.node(node).running.keys().copied()) {
+                cluster.exit_on(node, step, Exit::Code(code));
+            }
+        }
+        Action::CleanUp(node) => cluster.clean_up(node),
+        Action::Connect(node) => cluster.connect(node),
+        Action::Disconnect(node) if is_down(cluster, node) => cluster.reboot(node),
+        Action::Disconnect(node) => cluster.disconnect(node),
+        Action::Reboot(node) => cluster.reboot(node),
+        Action::ChangeNode(node, change) => {
+            // Setting a silent node down is the administrator's word that it runs nothing.
+            if matches!(change, NodeChange::Down { .. }) && !cluster.node(node).connected {
+                cluster.reboot(node);
+            }
+            let _ = cluster.change_node(node, change);
+        }
+        Action::RestartController => cluster.restart_controller(),
+        Action::Pass(millis) => cluster.pass(millis),
+    }
+}
+
+fn is_down(cluster: &TestCluster, node: &str) -> bool {
+    cluster
+        .core
+        .node(&node.into())
+        .unwrap()
+        .outage
+        .as_ref()
+        .is_some_and(|outage| outage.kind == OutageKind::Down)
+}
+
+fn holds(job: &Job, node: &NodeName) -> bool {
+    match &job.state {
+        JobState::Running(_) => job.nodes().any(|own| own == node),
+        JobState::Completing { still_held, .. } => still_held.contains(node),
+        _ => false,
+    }
+}
+
+fn check(cluster: &TestCluster, accepted: &BTreeMap<JobId, u32>) {
+    for job in cluster.core.jobs() {
+        assert_eq!(Some(job), cluster.stored_jobs.get(&job.run_id()), "a change was not stored");
+    }
+    let latest: BTreeMap<JobId, &Job> =
+        cluster.stored_jobs.values().map(|job| (job.id, job)).collect();
+    let mut tasks: BTreeMap<JobId, u32> = BTreeMap::new();
+    for job in latest.values() {
+        *tasks.entry(job.family()).or_default() +=
+            job.array.as_ref().map_or(1, |part| part.tasks.len());
+    }
+    assert_eq!(&tasks, accepted, "a job or task was lost or made up");
+    for (name, node) in &cluster.nodes {
+        let tenants = cluster.core.jobs().filter(|job| holds(job, name));
+        let shares: Vec<&NodeShare> =
+            tenants.flat_map(Job::allocation).filter(|share| share.node == *name).collect();
+        let cpus: Vec<u32> = shares.iter().flat_map(|share| share.cpus.iter()).collect();
+        assert_eq!(cpus.len(), BTreeSet::from_iter(&cpus).len(), "a CPU of {name} was given twice");
+        assert!(
+            shares.iter().map(|share| share.memory_mb).sum::<u64>() <= 4000,
+            "{name} has too little memory"
+        );
+        for step in node.running.keys() {
+            let is_accounted_for =
+                cluster.core.attempt(step.run).is_some_and(|job| holds(job, name));
+            assert!(
+                is_accounted_for,
+                "{name} was freed, or the job run again, while {step} still ran there"
+            );
+        }
+    }
+    let mut busy = BTreeSet::new();
+    for step in cluster.core.steps().filter(|step| step.key.step != StepId::Batch) {
+        let ranks: BTreeSet<u32> = step.parts.iter().flat_map(|part| part.ranks.iter()).collect();
+        assert!(
+            ranks.into_iter().eq(0..step.task_count())
+                && step.parts.iter().all(|part| !part.ranks.is_empty())
+        );
+        for part in step.parts.iter().filter(|part| part.result.is_none()) {
+            assert!(
+                part.cpus.iter().all(|cpu| busy.insert((part.node.clone(), cpu))),
+                "two steps share a CPU"
+            );
+        }
+    }
+    for family in accepted.keys() {
+        let started = cluster
+            .core
+            .jobs()
+            .filter(|job| job.family() == *family && job.run().is_some() && !job.is_finished());
+        assert!(started.count() <= 2, "array {family} passed its throttle");
+    }
+}
+
+/// With every obstacle removed, each job that was accepted comes to an end.
+fn drain(cluster: &mut TestCluster, accepted: &BTreeMap<JobId, u32>) {
+    for node in NODES {
+        cluster.connect(node);
+        let _ = cluster.change_node(node, NodeChange::Resume);
+    }
+    for _ in 0..1000 {
+        for action in [JobAction::Release, JobAction::Resume] {
+            cluster.core.act(ROOT, &JobFilter::default(), &action, &[]);
+        }
+        cluster.pass(3000);
+        for node in NODES {
+            for step in cluster.node(node).running.keys().copied().collect::<Vec<_>>() {
+                cluster.exit_on(node, step, Exit::SUCCESS);
+            }
+        }
+        cluster.clean_up_all();
+        check(cluster, accepted);
+        if cluster.core.job_counts() == (0, 0) {
+            assert!(cluster.stored_steps.values().all(|step| step.ending.is_some()));
+            assert!(
+                cluster
+                    .core
+                    .node_statuses()
+                    .all(|node| (node.allocated_cpus, node.allocated_memory_mb) == (0, 0))
+            );
+            return;
+        }
+    }
+    panic!(
+        "stuck: {:#?}",
+        cluster.core.list(&JobFilter::default(), JobId(0)).find(|job| !job.is_finished())
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn nothing_is_lost_overbooked_or_run_twice(actions in prop::collection::vec(action(), 1..120)) {
+        let threaded = Topology { sockets: 2, cores_per_socket: 2, threads_per_core: 2 };
+        let settings = Settings { min_job_age: 10, ..Settings::default() };
+        let mut cluster = TestCluster::new(settings, &[FOUR_CPUS, threaded, FOUR_CPUS]);
+        let mut accepted = BTreeMap::new();
+        for action in actions {
+            apply(&mut cluster, &mut accepted, action);
+            check(&cluster, &accepted);
+        }
+        drain(&mut cluster, &accepted);
+    }
+}

@@ -1,0 +1,10 @@
+//! The real core on a virtual clock, with stand-in nodes.
+
+#![cfg(test)]
+
+mod dependencies;
+mod harness;
+mod invariants;
+mod lifecycle;
+mod placement;
+mod steps;
