@@ -3,6 +3,7 @@
 //! A call keeps its request id when it is sent again, so the client may retry through the restart
 //! of any daemon without doing anything twice.
 
+mod attach;
 mod cluster_dir;
 mod discover;
 mod patience;
@@ -16,6 +17,7 @@ use drover_model::{Refusal, RefusalKind};
 use drover_wire::call::{Reply, Request};
 use drover_wire::frame::FrameError;
 
+pub use attach::{Attachment, Readers};
 pub use cluster_dir::{ClusterDir, Daemon, host_name};
 pub use discover::Target;
 pub use patience::Patience;

@@ -39,6 +39,10 @@ pub struct StepSpec {
     /// Where the step's `srun` runs.
     #[n(12)]
     pub submit_host: String,
+    /// Leave the caller's `SLURM_NTASKS` and `SLURM_NNODES` as they are.
+    #[n(13)]
+    #[cbor(default)]
+    pub preserve_counts: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode, CborLen)]

@@ -3,6 +3,12 @@
 pub mod failure;
 pub mod options;
 pub mod report;
+mod request;
+mod salloc;
+mod sbatch;
+mod signals;
+mod srun;
+mod text_file;
 pub mod values;
 
 mod output;
@@ -34,6 +40,9 @@ pub struct Command {
 }
 
 pub const COMMANDS: &[Command] = &[
+    Command { name: "sbatch", main: sbatch::main },
+    Command { name: "srun", main: srun::main },
+    Command { name: "salloc", main: salloc::main },
     Command { name: "sacct", main: sacct::main },
     Command { name: "scancel", main: scancel::main },
     Command { name: "scontrol", main: scontrol::main },

@@ -17,11 +17,14 @@ pub fn command() -> &'static str {
 }
 
 /// `sbatch: MESSAGE`, always as one line.
+pub fn line(message: impl Display) -> String {
+    format!("{}: {}\n", command(), Escaped(message.to_string().as_bytes()))
+}
+
 pub fn note(message: impl Display) {
-    let line = format!("{}: {}\n", command(), Escaped(message.to_string().as_bytes()));
     // One write keeps the line whole among other processes' output, and if stderr is closed there
     // is nobody left to tell.
-    let _ = io::stderr().write_all(line.as_bytes());
+    let _ = io::stderr().write_all(line(message).as_bytes());
 }
 
 pub fn warning(message: impl Display) {

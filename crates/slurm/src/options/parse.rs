@@ -8,6 +8,7 @@ use drover_model::{Bytes, Escaped};
 use super::{Action, Arity, Grammar, Operands, Opt, Value};
 use crate::failure::Failure;
 use crate::report;
+use crate::values::Known;
 
 /// How much of a bad value a message repeats.
 const QUOTED_BYTES: usize = 80;
@@ -101,6 +102,11 @@ impl<S> Grammar<S> {
                     self.misuse(format!("option '{}'{origin} requires an argument", option.name()))
                 })?),
             };
+            let last_word = read_so_far(&mut parser).and_then(|count| words[..count].last());
+            if let Some(word) = last_word.filter(|word| word.origin != origin) {
+                let (name, text) = (option.name(), &word.text);
+                report::warning(format!("{name}{origin} has no value, and takes '{text}' as one"));
+            }
             parsed.options.push(Given { option, value: value.map(Bytes::from), origin });
         }
     }
@@ -149,7 +155,11 @@ impl<S> Grammar<S> {
             outcome.map_err(|why| {
                 let shown = Escaped(&text[..text.len().min(QUOTED_BYTES)]);
                 let cut = if text.len() > QUOTED_BYTES { "..." } else { "" };
-                self.misuse(format!("Invalid {name} specification '{shown}{cut}'{origin}: {why}"))
+                let problem = format!("'{shown}{cut}'{origin}: {why}");
+                match why.downcast_ref::<Known>() {
+                    Some(known) => Failure::new(format!("{}: {name} {problem}", known.phrase)),
+                    None => self.misuse(format!("Invalid {name} specification {problem}")),
+                }
             })?;
         }
         Ok(())

@@ -12,6 +12,18 @@ use drover_model::NodeCount;
 use drover_model::units::is_digits;
 pub use drover_model::units::{Invalid, duration, size};
 
+/// A problem that Slurm reports with a fixed phrase, which tools look for, and with status 1.
+#[derive(Debug, thiserror::Error)]
+#[error("{why}")]
+pub struct Known {
+    pub phrase: &'static str,
+    pub why: String,
+}
+
+pub fn known(phrase: &'static str, why: impl ToString) -> Invalid {
+    Box::new(Known { phrase, why: why.to_string() })
+}
+
 pub fn number<T: FromStr>(text: &str) -> Result<T, Invalid> {
     let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
     text.parse().map_err(|_| {

@@ -1,0 +1,95 @@
+//! Slurm's options that Drover refuses, and its advice that Drover cannot follow.
+
+use super::Request;
+use crate::options::Arity::{Flag, Optional, Required};
+use crate::options::{Opt, Value};
+use crate::values::{self, Invalid};
+
+const NO_GPUS: &str = "GPUs and other generic resources are not scheduled; leave it out, and \
+                       choose nodes with --constraint or --nodelist";
+const NO_CONTAINERS: &str = "start the container from the job, with apptainer or podman";
+const NO_BURST_BUFFERS: &str = "there are no burst buffers; copy the files in the job";
+const NO_SPARE_CORES: &str = "no cores are set aside for the system; ask for fewer CPUs";
+const NO_TOPOLOGY: &str = "the network's layout is not known; choose nodes with --constraint";
+const NO_OTHER_USER: &str = "submit as that user, with `sudo -u` or `runuser`";
+
+// One option to a few lines reads better than one argument to a line.
+#[rustfmt::skip]
+impl<Own: 'static> Request<Own> {
+    pub const UNSUPPORTED_OPTIONS: &'static [Opt<Self>] = &[
+        Opt::<Self>::value("--gres", "none", "only none, or a count of 0", |_, v| nothing(v))
+            .variables("SLURM_GRES SBATCH_GRES SALLOC_GRES"),
+        Opt::<Self>::value("-G --gpus", "0", "only 0", |_, v| nothing(v))
+            .variables("SLURM_GPUS SBATCH_GPUS SALLOC_GPUS"),
+        Opt::<Self>::value("--gpus-per-node", "0", "only 0", |_, v| nothing(v))
+            .variables("SLURM_GPUS_PER_NODE SBATCH_GPUS_PER_NODE SALLOC_GPUS_PER_NODE"),
+        Opt::<Self>::value("--gpus-per-task", "0", "only 0", |_, v| nothing(v))
+            .variables("SLURM_GPUS_PER_TASK SBATCH_GPUS_PER_TASK SALLOC_GPUS_PER_TASK"),
+        Opt::refused("--gpus-per-socket", Required, NO_GPUS),
+        Opt::refused("--cpus-per-gpu", Required, NO_GPUS)
+            .variables("SLURM_CPUS_PER_GPU SBATCH_CPUS_PER_GPU SALLOC_CPUS_PER_GPU"),
+        Opt::refused("--mem-per-gpu", Required, NO_GPUS)
+            .variables("SLURM_MEM_PER_GPU SBATCH_MEM_PER_GPU SALLOC_MEM_PER_GPU"),
+        Opt::refused("--ntasks-per-gpu", Required, NO_GPUS).variables("SLURM_NTASKS_PER_GPU"),
+        Opt::refused("--reservation", Required, "there are no reservations; leave it out")
+            .variables("SLURM_RESERVATION SBATCH_RESERVATION SALLOC_RESERVATION"),
+        Opt::refused("-L --licenses", Required,
+            "licences are not counted; limit jobs with --dependency=singleton or an array's %N"),
+        Opt::refused("--bb", Required, NO_BURST_BUFFERS)
+            .variables("SLURM_BURST_BUFFER SBATCH_BURST_BUFFER SALLOC_BURST_BUFFER"),
+        Opt::refused("--bbf", Required, NO_BURST_BUFFERS),
+        Opt::refused("--container", Required, NO_CONTAINERS)
+            .variables("SRUN_CONTAINER SBATCH_CONTAINER SALLOC_CONTAINER"),
+        Opt::refused("--container-id", Required, NO_CONTAINERS),
+        Opt::refused("--container-image", Required, NO_CONTAINERS),
+        Opt::refused("--network", Required, "jobs use the host's network; leave it out")
+            .variables("SLURM_NETWORK SBATCH_NETWORK SALLOC_NETWORK"),
+        Opt::refused("--resv-ports", Optional, "no ports are reserved; bind port 0 to get a free one")
+            .variables("SLURM_RESV_PORTS"),
+        Opt::refused("--cluster-constraint", Required, "there is only this cluster; leave it out"),
+        Opt::refused("-S --core-spec", Required, NO_SPARE_CORES)
+            .variables("SLURM_CORE_SPEC SBATCH_CORE_SPEC SALLOC_CORE_SPEC"),
+        Opt::refused("--thread-spec", Required, NO_SPARE_CORES)
+            .variables("SLURM_THREAD_SPEC SBATCH_THREAD_SPEC SALLOC_THREAD_SPEC"),
+        Opt::refused("--segment", Required, NO_TOPOLOGY),
+        Opt::refused("--reboot", Flag, "nodes are not rebooted for jobs; ask an administrator"),
+        Opt::refused("--mcs-label", Required, "keep other users off your nodes with --exclusive=user"),
+        Opt::refused("--extra", Required, "label the job with --comment"),
+        Opt::refused("--uid", Required, NO_OTHER_USER),
+        Opt::refused("--gid", Required, NO_OTHER_USER),
+        Opt::refused("--x11", Optional, "X11 is not forwarded; reach the job's node with `ssh -X`"),
+        Opt::advice("-s --oversubscribe", Flag, "jobs never share CPUs; steps do with --overlap"),
+        Opt::advice("--switches", Required, "the network's layout is not known")
+            .variables("SLURM_REQ_SWITCH SBATCH_REQ_SWITCH SALLOC_REQ_SWITCH"),
+        Opt::advice("--cpu-freq", Required, "CPU frequencies are left as they are")
+            .variables("SLURM_CPU_FREQ_REQ"),
+        Opt::advice("--power", Required, "power is not managed"),
+        Opt::advice("--mem-bind --mem_bind", Required, "the kernel places memory; numactl can bind it")
+            .variables("SLURM_MEM_BIND SBATCH_MEM_BIND SALLOC_MEM_BIND"),
+        Opt::advice("--gpu-bind", Required, "the job has no GPUs")
+            .variables("SLURM_GPU_BIND SBATCH_GPU_BIND SALLOC_GPU_BIND"),
+        Opt::advice("--gpu-freq", Required, "the job has no GPUs")
+            .variables("SLURM_GPU_FREQ SBATCH_GPU_FREQ SALLOC_GPU_FREQ"),
+        Opt::advice("--gres-flags", Required, "the job has no generic resources")
+            .variables("SLURM_GRES_FLAGS SBATCH_GRES_FLAGS SALLOC_GRES_FLAGS"),
+        Opt::advice("--tres-bind", Required, "the job has no generic resources"),
+        Opt::advice("--acctg-freq", Required, "usage is counted in full, not sampled")
+            .variables("SLURM_ACCTG_FREQ SBATCH_ACCTG_FREQ SALLOC_ACCTG_FREQ"),
+        Opt::advice("--profile", Required, "no profile is recorded; sstat and sacct show usage")
+            .variables("SLURM_PROFILE SBATCH_PROFILE SALLOC_PROFILE"),
+        Opt::advice("--delay-boot", Required, "nodes are not rebooted for jobs")
+            .variables("SLURM_DELAY_BOOT SBATCH_DELAY_BOOT SALLOC_DELAY_BOOT"),
+        Opt::advice("--oom-kill-step", Optional, "`srun --kill-on-bad-exit` ends a step when a task dies"),
+        Opt::advice("--stepmgr", Flag, "the controller manages every step"),
+    ];
+}
+
+/// Accepts a request for generic resources only if it asks for none.
+fn nothing(value: Value<'_>) -> Result<(), Invalid> {
+    let is_none =
+        |item: &str| item.eq_ignore_ascii_case("none") || item.rsplit(':').next() == Some("0");
+    if value.list()?.all(is_none) {
+        return Ok(());
+    }
+    Err(values::known("Invalid generic resource (gres) specification", NO_GPUS))
+}

@@ -1,0 +1,131 @@
+//! `srun`: runs a command as the tasks of a step, and stays with them.
+
+mod cpu_bind;
+mod input;
+mod interrupt;
+mod multi_prog;
+mod options;
+mod output;
+mod routing;
+mod shape;
+mod start;
+mod tasks;
+mod terminal;
+mod watch;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::process::Command;
+
+use drover_model::{Bytes, JobKind, Payload, Program, Shared};
+
+use crate::failure::Failure;
+use crate::options::Parsed;
+use crate::report;
+use crate::request::{self, queue};
+use crate::signals::Signals;
+use options::{GRAMMAR, Request};
+use routing::Routing;
+
+pub fn main(arguments: Vec<OsString>) -> Result<u8, Failure> {
+    run(arguments).map_err(request::with_chosen_status)
+}
+
+fn run(arguments: Vec<OsString>) -> Result<u8, Failure> {
+    let submit_line = request::submit_line(&arguments);
+    let Parsed { options: typed, operands } = GRAMMAR.parse_arguments(arguments)?;
+    let words = request::command_words(operands)?;
+    let mut variables = GRAMMAR.given_by_variables();
+    shape::drop_foreign_variables(&mut variables, &typed);
+    let mut request = Request::read(&GRAMMAR, &[&variables, &typed], submit_line)?;
+    if request.own.list_mpi {
+        io::stdout().write_all(b"MPI plugin types are...\n\tnone\n")?;
+        return Ok(0);
+    }
+    let name =
+        request::base_name(words.first().ok_or(Failure::new("No command given to execute."))?);
+    let payload = payload(&mut request, &words)?;
+    let routing = Routing::of(&request)?;
+    let stdio = routing.stdio.clone();
+    let resizes: &[_] = if stdio.terminal.is_some() { &[libc::SIGWINCH] } else { &[] };
+
+    let client = request.connect()?;
+    let begin = |request: &Request| {
+        run_hook("--prolog", request.own.prolog.as_ref(), &words, None)?;
+        Ok::<_, Failure>(Signals::catch(resizes)?)
+    };
+    let (signals, mut started) = match request.own.job.clone() {
+        Some(_) if request.test_only => {
+            return Err(Failure::new("--test-only tests a new job; run it outside this one"));
+        }
+        Some(job) => {
+            let spec = shape::within_job(&mut request, name, stdio);
+            let signals = begin(&request)?;
+            let started = start::in_job(&request, &client, &signals, (&job, spec, payload))?;
+            (signals, started)
+        }
+        None if request.own.relative.is_some() => {
+            return Err(Failure::new("--relative counts the nodes of a job; use it inside one"));
+        }
+        None => {
+            let mut submission = request.submission(JobKind::OneStep, name.clone());
+            submission.spec.command = Some(request::displayed(words.iter().map(|word| &word[..])));
+            submission.step = Some(shape::whole_job(&request, name, stdio));
+            submission.payload = Some(payload);
+            if request.test_only {
+                return queue::test(&client, submission);
+            }
+            let signals = begin(&request)?;
+            let started = start::in_new_job(&request, &client, &signals, submission)?;
+            (signals, started)
+        }
+    };
+    let status = watch::until_ended(&request, &client, &signals, &mut started, &routing)?;
+    run_hook("--epilog", request.own.epilog.as_ref(), &words, Some(&started))?;
+    Ok(status)
+}
+
+fn payload(request: &mut Request, words: &[Bytes]) -> Result<Payload, Failure> {
+    if words.iter().any(|word| **word == *b":") {
+        return Err(request::heterogeneous());
+    }
+    request::check_size("command line", words)?;
+    let mut environment = request.exported_variables();
+    request.describe_options(&mut environment);
+    let program = match words {
+        [file, arguments @ ..] if request.own.multi_prog => {
+            Program::PerRank(multi_prog::read(file, arguments, &mut request.spec.resources.tasks)?)
+        }
+        // The tasks would have no PATH to find the program on.
+        [program, arguments @ ..] if environment.get("PATH").is_none() => {
+            let found = request::find_on_path(program).map_or_else(|| program.clone(), Bytes::from);
+            Program::Command([&[found], arguments].concat())
+        }
+        _ => Program::Command(words.to_vec()),
+    };
+    let context = request.process_context(&environment)?;
+    Ok(Payload { program: Shared::new(program), context: Shared::new(context) })
+}
+
+/// A hook gets the step's command as its arguments. As with Slurm, its exit status changes nothing.
+fn run_hook(
+    option: &str,
+    program: Option<&Bytes>,
+    words: &[Bytes],
+    started: Option<&start::Started>,
+) -> Result<(), Failure> {
+    let Some(program) = program else { return Ok(()) };
+    let mut command = Command::new(program.as_os_str());
+    command.args(words.iter().map(Bytes::as_os_str));
+    if let Some(started) = started {
+        command.env("SLURM_JOB_ID", started.job.id.to_string());
+        command.env("SLURM_STEP_ID", started.step.key.step.to_string());
+    }
+    let status = command
+        .status()
+        .map_err(|error| Failure::new(format!("Unable to run {option} {program}: {error}")))?;
+    if !status.success() {
+        report::warning(format!("{option} {program} failed with {status}"));
+    }
+    Ok(())
+}

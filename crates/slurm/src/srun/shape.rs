@@ -1,0 +1,136 @@
+//! From options and inherited variables to the step that is asked for.
+//!
+//! A job's variables describe the whole job, and are only defaults for its steps: where one
+//! contradicts what the user typed, it gives way.
+
+use drover_model::{
+    BindTarget, Bytes, CpuBind, JobRef, Memory, NodeCount, Resources, Stdio, StepSpec,
+};
+
+use super::options::Request;
+use crate::options::{Given, Origin};
+use crate::{report, request};
+
+/// The options whose variables a job sets to describe itself.
+const INHERITED: &[&str] = &[
+    "--nodes",
+    "--ntasks",
+    "--cpus-per-task",
+    "--ntasks-per-node",
+    "--ntasks-per-socket",
+    "--ntasks-per-core",
+    "--threads-per-core",
+    "--mem",
+    "--mem-per-cpu",
+    "--overcommit",
+    "--distribution",
+];
+
+/// Drops the variables that do not speak of this step: the enclosing job's name, and its whole
+/// shape if `--jobid` names another job.
+pub fn drop_foreign_variables(variables: &mut Vec<Given<Request>>, typed: &[Given<Request>]) {
+    let job_in = |options: &[Given<Request>]| {
+        let given = options.iter().rfind(|given| given.option.name() == "--jobid")?;
+        str::from_utf8(given.value.as_ref()?).ok()?.parse::<JobRef>().ok()
+    };
+    let (enclosing, named) = (job_in(variables), job_in(typed));
+    let Some(enclosing) = enclosing else { return };
+    let is_other_job = named.is_some_and(|named| named != enclosing);
+    variables.retain(|given| {
+        given.origin != Origin::Variable("SLURM_JOB_NAME")
+            && !(is_other_job && INHERITED.contains(&given.option.name()))
+    });
+}
+
+/// The step of a job that `srun` makes for it, which has all that was asked for already.
+pub fn whole_job(request: &Request, name: Bytes, stdio: Stdio) -> StepSpec {
+    let Resources { tasks, cpus_per_task, overcommit, ref distribution, .. } =
+        request.spec.resources;
+    let distribution = distribution.clone();
+    let resources =
+        Resources { tasks, cpus_per_task, overcommit, distribution, ..Resources::default() };
+    let exact = request.own.exact.unwrap_or(cpus_per_task.is_some());
+    step(request, name, stdio, resources, exact)
+}
+
+pub fn within_job(request: &mut Request, name: Bytes, stdio: Stdio) -> StepSpec {
+    let job_options = Request::JOB_OPTIONS.iter().chain(Request::NODE_OPTIONS);
+    let unused: Vec<&str> =
+        job_options.map(|option| option.name()).filter(|name| request.is_typed(name)).collect();
+    if !unused.is_empty() && !request.quiet {
+        report::warning(format!(
+            "{} is ignored, because the job exists already",
+            unused.join(", ")
+        ));
+    }
+    reconcile(request);
+    let mut resources = request.spec.resources.clone();
+    let exclusive = resources.exclusive.take().is_some();
+    let exact = request.own.exact.unwrap_or(exclusive || resources.cpus_per_task.is_some());
+    let mut spec = step(request, name, stdio, resources, exact);
+    spec.time_limit = request.spec.time_limit.unwrap_or_default();
+    spec.relative = request.own.relative;
+    if request.own.external_launcher {
+        // The daemons start the ranks themselves, so they need all that the job has.
+        (spec.exact, spec.overlap) = (false, true);
+        spec.resources.memory = Some(Memory::PerNode(0));
+        spec.resources.cpus_per_task = None;
+        spec.cpu_bind = Some(CpuBind { to: Some(BindTarget::Nothing), verbose: false });
+    }
+    spec
+}
+
+fn reconcile(request: &mut Request) {
+    let [typed_nodes, typed_limit] =
+        ["--nodes", "--ntasks-per-node"].map(|name| request.is_typed(name));
+    let resources = &mut request.spec.resources;
+    let listed = resources.required_nodes.len() as u32;
+    if !typed_nodes && (request.own.relative.is_some() || !resources.excluded_nodes.is_empty()) {
+        resources.nodes = None;
+    }
+    request.fit_nodes_to_tasks();
+    let resources = &mut request.spec.resources;
+    if !typed_nodes && resources.nodes.is_some_and(|nodes| nodes.min < listed) {
+        resources.nodes = Some(NodeCount::exactly(listed));
+    }
+    if let (Some(tasks), Some(nodes), Some(limit)) =
+        (resources.tasks, resources.nodes, resources.tasks_per_node)
+        && u64::from(tasks) > u64::from(limit) * u64::from(nodes.max)
+    {
+        resources.tasks_per_node = None;
+        if typed_limit {
+            report::warning(format!(
+                "can't honor --ntasks-per-node set to {limit} which doesn't match the requested \
+                 tasks {tasks} with the number of requested nodes {}. Ignoring --ntasks-per-node.",
+                nodes.max
+            ));
+        }
+    }
+}
+
+fn step(
+    request: &Request,
+    default_name: Bytes,
+    stdio: Stdio,
+    resources: Resources,
+    exact: bool,
+) -> StepSpec {
+    let (job, own) = (&request.spec, &request.own);
+    let absolute =
+        |path: &Bytes| request::absolute(job.submit_dir.as_path(), path.as_path()).into();
+    StepSpec {
+        name: if job.name.is_empty() { default_name } else { job.name.clone() },
+        resources,
+        exact,
+        overlap: own.overlap,
+        work_dir: job.work_dir.clone(),
+        stdio,
+        cpu_bind: own.cpu_bind.clone(),
+        task_prolog: own.task_prolog.as_ref().map(absolute),
+        task_epilog: own.task_epilog.as_ref().map(absolute),
+        submit_line: job.submit_line.clone(),
+        submit_host: job.submit_host.clone(),
+        preserve_counts: own.preserve_counts,
+        ..StepSpec::default()
+    }
+}
