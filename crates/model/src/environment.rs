@@ -63,8 +63,14 @@ impl Environment {
     pub fn describe_allocation(&mut self, job: &Job, cluster: &str) {
         self.describe_job(job, cluster);
         let resources = &job.spec.resources;
-        let tasks = job.allocation().iter().map(|share| share.tasks);
         let counted = resources.tasks.is_some() || resources.tasks_per_node.is_some();
+        // With no count asked for, `mpirun` is offered as many tasks as the CPUs can hold.
+        let tasks = job.allocation().iter().map(|share| match counted {
+            true => share.tasks,
+            false => {
+                (share.cpus.len() / resources.cpus_per_task.unwrap_or(1).max(1)).max(share.tasks)
+            }
+        });
         let task_count = counted.then(|| tasks.clone().sum::<u32>());
         self.set_number("SLURM_NTASKS", task_count);
         self.set_number("SLURM_NPROCS", task_count);
@@ -116,6 +122,8 @@ impl Environment {
                 if let Some(cpus) = step.spec.resources.cpus_per_task {
                     self.set("SLURM_CPUS_PER_TASK", cpus);
                 }
+                // Scripts hand it to their tasks as the address to meet at. A name serves as well.
+                self.set("SLURM_LAUNCH_NODE_IPADDR", &step.spec.submit_host);
             }
         }
         let ranks: Vec<String> = part.ranks.iter().map(|rank| rank.to_string()).collect();

@@ -56,9 +56,12 @@ pub fn expand(pattern: &[u8], job: &Job, place: Place<'_>) -> Bytes {
 }
 
 fn substitute(pattern: &[u8], mut value: impl FnMut(u8, usize) -> Option<Bytes>) -> Bytes {
-    // A backslash anywhere turns every replacement off, and is itself dropped.
+    // A backslash anywhere turns every replacement off, and is itself dropped unless another escapes it.
     if pattern.contains(&b'\\') {
-        return Bytes(pattern.iter().copied().filter(|&byte| byte != b'\\').collect());
+        let mut bytes = pattern.iter().copied();
+        let unescaped =
+            || bytes.next().and_then(|byte| if byte == b'\\' { bytes.next() } else { Some(byte) });
+        return Bytes(std::iter::from_fn(unescaped).collect());
     }
     let mut name = Vec::with_capacity(pattern.len());
     let mut rest = pattern;

@@ -3,10 +3,13 @@
 
 mod configuration;
 mod conformance;
+mod containment;
 mod durability;
 mod examples;
 mod harness;
 mod lifecycle;
 mod personal;
+mod resources;
+mod tasks;
 mod timing;
 mod why;

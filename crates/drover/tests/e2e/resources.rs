@@ -1,0 +1,94 @@
+//! Limits on memory and CPUs, and the record of what was used.
+
+use crate::harness::{Cluster, lacks, lacks_root};
+
+/// `./hold MB COMMAND...` keeps that much memory until the command has ended.
+const HOLD: &str =
+    "#!/usr/bin/perl\nvec($held, (shift() << 20) - 1, 8) = 1;\nexit(system(@ARGV) >> 8);\n";
+
+fn cluster_with_hold() -> Cluster {
+    let cluster = Cluster::start();
+    cluster.script("hold", HOLD);
+    cluster
+}
+
+fn peak_megabytes(cluster: &Cluster, step: &str) -> u64 {
+    let peak = cluster.output(&format!("sacct -nP --units=K -j {step} -o MaxRSS"));
+    peak.trim_end_matches('K').parse::<f64>().unwrap() as u64 >> 10
+}
+
+#[test]
+fn a_memory_kill_inside_a_pipeline_that_succeeds_is_out_of_memory() {
+    if lacks_root() {
+        return;
+    }
+    let cluster = cluster_with_hold();
+    let job = cluster.submit("--mem=50 -o job.log --wrap './hold 200 true | cat'");
+    assert_eq!(cluster.finish(job, "State"), "OUT_OF_MEMORY");
+    let log = cluster.read("job.log");
+    assert!(log.contains("limit is 50 MB and the peak was 50 MB"), "{log}");
+}
+
+#[test]
+fn a_step_is_held_to_its_own_limit_and_spares_its_neighbour() {
+    if lacks_root() {
+        return;
+    }
+    let cluster = cluster_with_hold();
+    let script = "srun --mem=300 ./hold 100 true; srun --mem=40 ./hold 100 true";
+    let job = cluster.submit(&format!("--mem=400 -o job.log --wrap '{script}'"));
+    cluster.finish(job, "State");
+    assert_eq!(
+        cluster.output(&format!("sacct -nP -j {job}.0,{job}.1 -o State")),
+        "COMPLETED\nOUT_OF_MEMORY"
+    );
+    assert!(cluster.read("job.log").contains("limit is 40 MB"));
+}
+
+#[test]
+fn the_peak_of_a_short_job_counts_its_processes_together_and_no_page_cache() {
+    if lacks_root() {
+        return;
+    }
+    let cluster = cluster_with_hold();
+    let both = cluster.submit("--wrap './hold 60 ./hold 60 true'");
+    let files = cluster.submit(
+        "--wrap 'head -c 200M /dev/zero >/var/tmp/drover-test-$$; rm /var/tmp/drover-test-$$'",
+    );
+    assert_eq!([both, files].map(|job| cluster.finish(job, "State")), ["COMPLETED", "COMPLETED"]);
+    let peaks = [both, files].map(|job| peak_megabytes(&cluster, &format!("{job}.batch")));
+    assert!((110..160).contains(&peaks[0]) && peaks[1] < 50, "{peaks:?}");
+}
+
+#[test]
+fn the_cpu_time_of_an_orphan_is_counted() {
+    let cluster = Cluster::start();
+    cluster.script(
+        "burn",
+        "#!/usr/bin/perl\n1 until (times)[0] + (times)[1] > 1.1;\nopen(DONE, '>done');\n",
+    );
+    let job = cluster.submit("--wrap '(./burn &); until [ -e done ]; do sleep 0.5; done'");
+    assert!(cluster.finish(job, "State") == "COMPLETED");
+    let time = cluster.output(&format!("sacct -nP -j {job}.batch -o TotalCPU"));
+    assert!(time.as_str() > "00:01", "{time}");
+}
+
+#[test]
+fn tasks_are_bound_to_separate_cpus_and_a_job_to_its_own() {
+    if lacks("two CPUs", std::thread::available_parallelism().unwrap().get() >= 2) {
+        return;
+    }
+    let cluster = Cluster::start_with("--nodes 1 --cpus 2 --memory 2000");
+    let allowed = "awk '/^Cpus_allowed_list/ { print $2 }' /proc/self/status";
+    let bound = cluster.output(&format!("srun -n2 {allowed} | sort"));
+    let cpus: Vec<u32> = bound.lines().map(|cpu| cpu.parse().unwrap()).collect();
+    assert!(cpus.len() == 2 && cpus[0] != cpus[1], "{bound}");
+    let unbound = cluster.output(&format!("srun -n2 --cpu-bind=none {allowed} | uniq"));
+    assert!(unbound.contains([',', '-']) && !unbound.contains('\n'), "{unbound}");
+    let reported = cluster.output("srun --cpu-bind=verbose,cores true 2>&1");
+    assert!(reported.starts_with("cpu-bind=MASK - n1, task  0  0 ["), "{reported}");
+    if !lacks_root() {
+        let escape = format!("taskset -c {},{} nproc", cpus[0], cpus[1]);
+        assert_eq!(cluster.output(&format!("srun -n1 {escape}")), "1");
+    }
+}

@@ -1,0 +1,177 @@
+//! The agent's state, and what it reports as supervisors finish or die.
+
+mod orders;
+mod startup;
+mod upkeep;
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use drover_link::{Instruction, Uplink};
+use drover_model::{NodeFacts, Outcome, PartResult, RunId, StepKey};
+use drover_wire::agent::{FromAgent, Hello, Report, Welcome};
+
+use super::ledger::{Entry, Ledger, StepRecord};
+use super::machine::Machine;
+use super::pool::Pool;
+use super::recovery::Remains;
+use super::spool::{Spool, SupervisorId};
+use super::streams::Streams;
+use super::{Config, Event, Events};
+use crate::proctrack::{Cgroups, Pid};
+use crate::supervisor::protocol::{FromSupervisor, Site, ToSupervisor};
+
+pub struct Node {
+    config: Config,
+    machine: Machine,
+    facts: NodeFacts,
+    site: Site,
+    spool: Spool,
+    ledger: Ledger,
+    cgroups: Cgroups,
+    /// The runs whose cgroups this agent has made, or made sure of.
+    prepared: HashSet<RunId>,
+    /// Empty cgroups, to be removed when there is time.
+    litter: Vec<Cgroups>,
+    pool: Pool,
+    streams: Streams,
+    /// Kept to be reported again on a new connection.
+    unkillable: Vec<(StepKey, String)>,
+    uplink: Uplink,
+    is_welcome: bool,
+    events: Events,
+}
+
+impl Node {
+    pub fn handle(&mut self, event: Event) {
+        match event {
+            Event::Connecting(reply) => {
+                self.is_welcome = false;
+                let _ = reply.send(Hello {
+                    node: self.config.name.clone(),
+                    facts: self.facts.clone(),
+                    address: self.config.listen.clone(),
+                    runs: self.ledger.runs().keys().copied().collect(),
+                    steps: self.ledger.steps().keys().copied().collect(),
+                });
+            }
+            Event::Welcome(welcome) => self.welcome(welcome),
+            Event::Instruction(Instruction::Order(order)) => self.obey(order),
+            Event::Instruction(Instruction::Sample { token, jobs }) => self.sample(token, &jobs),
+            Event::Supervisor(id, Some(message)) => self.hear(id, message),
+            Event::Supervisor(id, None) => {
+                let pid = self.pool.bury(&self.spool, id);
+                if let Some(step) = self.streams.release(id).filter(|&step| self.is_running(step)) {
+                    self.sweep(step, pid);
+                }
+            }
+            Event::Swept(step, result) => self.finish_step(step, result),
+            Event::Unkillable(step, reason) => self.report_unkillable(step, reason),
+            Event::Stream(request) => {
+                let is_known = self.ledger.steps().contains_key(&request.step);
+                self.streams.answer(&self.spool, request, is_known);
+            }
+        }
+    }
+
+    fn welcome(&mut self, Welcome { cluster_name, kill_wait, unkillable_wait, .. }: Welcome) {
+        self.site = Site { cluster_name, kill_wait, unkillable_wait, ..self.site.clone() };
+        self.is_welcome = true;
+        for (&step, record) in self.ledger.steps() {
+            if let StepRecord::Ended(result) = record {
+                self.report(Report::StepEnded { step, result: result.clone() });
+            }
+        }
+        self.ledger.runs().keys().for_each(|&run| self.report_if_cleared(run));
+        for (step, reason) in &self.unkillable {
+            self.report(Report::Unkillable { run: step.run, reason: reason.clone() });
+        }
+        self.report_load();
+    }
+
+    fn hear(&mut self, id: SupervisorId, message: FromSupervisor) {
+        let step = self.streams.step_of(id).filter(|&step| self.is_running(step));
+        match (message, step) {
+            (FromSupervisor::Ended(result), Some(step)) => self.finish_step(step, result),
+            (FromSupervisor::Unkillable(reason), Some(step)) => {
+                self.report_unkillable(step, reason)
+            }
+            (FromSupervisor::Ended(_) | FromSupervisor::Unkillable(_), None) => {}
+            (FromSupervisor::Idle, _) => {
+                self.streams.release(id);
+                self.pool.put_back(id);
+            }
+            (FromSupervisor::Sampled { token, sample }, _) => {
+                self.pool.deliver_sample(id, token, sample)
+            }
+        }
+    }
+
+    fn finish_step(&mut self, step: StepKey, result: PartResult) {
+        let record = self.ledger.steps().get(&step);
+        if matches!(record, Some(StepRecord::Running { ends_run: true, .. })) {
+            let others = self.running_steps(step.run).filter(|&(other, _)| other != step);
+            others.for_each(|(_, id)| self.pool.send(id, ToSupervisor::End(Outcome::JobEnded)));
+            let mut run = self.ledger.runs().get(&step.run).cloned().unwrap_or_default();
+            run.ending.get_or_insert(Outcome::JobEnded);
+            self.ledger.record(Entry::Run(step.run, Some(run)));
+        }
+        self.ledger.record(Entry::Step(step, Some(StepRecord::Ended(result.clone()))));
+        self.unkillable.retain(|(stuck, _)| *stuck != step);
+        self.streams.announce(&self.spool, step);
+        self.report(Report::StepEnded { step, result });
+        self.report_if_cleared(step.run);
+    }
+
+    /// Kills what a dead supervisor left, off the event loop.
+    fn sweep(&self, step: StepKey, supervisor: Option<Pid>) {
+        tracing::warn!("the supervisor of step {step} has died; killing the step");
+        let remains = Remains::new(&self.spool, &self.ledger, step, supervisor);
+        let patience = Duration::from_secs(self.site.unkillable_wait.max(1).into());
+        let events = self.events.clone();
+        tokio::task::spawn_blocking(move || {
+            loop {
+                match remains.sweep(patience) {
+                    Ok(result) => return drop(events.send(Event::Swept(step, result))),
+                    Err(reason) => drop(events.send(Event::Unkillable(step, reason))),
+                }
+            }
+        });
+    }
+
+    fn is_running(&self, step: StepKey) -> bool {
+        self.ledger.steps().get(&step).is_some_and(|record| record.supervisor().is_some())
+    }
+
+    fn running_steps(&self, run: RunId) -> impl Iterator<Item = (StepKey, SupervisorId)> {
+        self.ledger.steps_of(run).filter_map(|(step, record)| Some((step, record.supervisor()?)))
+    }
+
+    /// Before the welcome nothing is sent, so that what follows it is in order.
+    fn report(&self, report: Report) {
+        if self.is_welcome {
+            self.uplink.send(FromAgent::Report(report));
+        }
+    }
+
+    fn report_if_cleared(&self, run: RunId) {
+        let is_ending = self.ledger.runs().get(&run).is_some_and(|record| record.ending.is_some());
+        if is_ending && self.running_steps(run).next().is_none() {
+            self.report(Report::RunCleared(run));
+        }
+    }
+
+    fn report_unkillable(&mut self, step: StepKey, reason: String) {
+        if self.unkillable.iter().all(|(stuck, _)| *stuck != step) {
+            tracing::error!("{reason}");
+            self.unkillable.push((step, reason.clone()));
+            self.report(Report::Unkillable { run: step.run, reason });
+        }
+    }
+
+    fn report_load(&self) {
+        if let Some(load) = self.machine.load() {
+            self.uplink.send(FromAgent::Load(load));
+        }
+    }
+}

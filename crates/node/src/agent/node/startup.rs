@@ -1,0 +1,101 @@
+//! Taking up where the last agent left off.
+
+use std::collections::HashSet;
+
+use super::Node;
+use crate::agent::ledger::{Entry, Ledger};
+use crate::agent::machine::{self, Machine};
+use crate::agent::pool::Pool;
+use crate::agent::recovery::{self};
+use crate::agent::spool::{Spool, SupervisorId};
+use crate::agent::streams::Streams;
+use crate::agent::{Config, Error, Events};
+use crate::proctrack::{Cgroups, Pid};
+use crate::supervisor::protocol::{FromSupervisor, Site, Status};
+use drover_link::Uplink;
+
+impl Node {
+    pub fn recover(
+        config: Config,
+        spool: Spool,
+        open_files: Option<u64>,
+        uplink: Uplink,
+        events: Events,
+    ) -> Result<Self, Error> {
+        let machine = Machine::detect(&config)?;
+        let mut ledger = Ledger::load(spool.ledger(), &machine::boot_id()?)?;
+        let supervisors = recovery::take_over(&spool)?;
+        if ledger.runs().is_empty() {
+            let mut left = ledger.cgroups().to_vec();
+            left.retain(|cgroups| cgroups.remove().is_err());
+            ledger.record(Entry::Cgroups(left));
+        }
+        let name = format!("drover-{}-{}", config.name, spool.tag());
+        let cgroups = Cgroups::for_node(&name, machine.is_exclusive);
+        if !ledger.cgroups().contains(&cgroups) {
+            ledger.record(Entry::Cgroups(
+                [ledger.cgroups(), std::slice::from_ref(&cgroups)].concat(),
+            ));
+        }
+        ledger.commit()?;
+        let defaults = drover_model::Settings::default();
+        let mut node = Self {
+            facts: machine.facts(&cgroups)?,
+            site: Site {
+                cluster_name: defaults.cluster_name,
+                node_tag: spool.tag(),
+                door: config.door.as_path().into(),
+                commands_dir: config.commands_dir.as_deref().map(Into::into),
+                kill_wait: defaults.kill_wait,
+                unkillable_wait: defaults.unkillable_wait,
+                open_files,
+            },
+            pool: Pool::new(events.clone()),
+            prepared: HashSet::new(),
+            litter: Vec::new(),
+            streams: Streams::default(),
+            unkillable: Vec::new(),
+            is_welcome: false,
+            config,
+            machine,
+            spool,
+            ledger,
+            cgroups,
+            uplink,
+            events,
+        };
+        let mut alive = HashSet::new();
+        for (id, status, control) in supervisors {
+            node.pool.adopt(id, Pid::from_raw(status.pid as i32), control)?;
+            node.catch_up(id, status);
+            alive.insert(id);
+        }
+        for (step, record) in node.ledger.steps().clone() {
+            match record.supervisor() {
+                Some(id) if !alive.contains(&id) => node.sweep(step, None),
+                // The last agent died before the order left it. The controller will send it again.
+                Some(id) if node.streams.step_of(id) != Some(step) => {
+                    node.ledger.record(Entry::Step(step, None))
+                }
+                _ => {}
+            }
+        }
+        for (run, record) in node.ledger.runs().clone() {
+            record.ending.inspect(|why| node.end_steps(run, why));
+        }
+        Ok(node)
+    }
+
+    fn catch_up(&mut self, id: SupervisorId, status: Status) {
+        if let Some((step, secret)) = status.step {
+            self.streams.insert(step, id, secret);
+        }
+        let unkillable = status.unkillable.map(FromSupervisor::Unkillable);
+        let idle = (!status.busy).then_some(FromSupervisor::Idle);
+        for message in
+            [status.result.map(FromSupervisor::Ended).or(unkillable), idle].into_iter().flatten()
+        {
+            self.hear(id, message);
+        }
+    }
+}

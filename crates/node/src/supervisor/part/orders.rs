@@ -1,0 +1,103 @@
+//! What the agent may ask of a part.
+
+use super::{Part, Phase, complain};
+use crate::proctrack::Signal;
+use crate::supervisor::spawn::{Child, Role};
+use crate::supervisor::{Tools, messages};
+use drover_model::{Bytes, Outcome, ProcessSample, StepSample, TaskIds};
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+/// How long SIGTERM waits for the line that announces it to reach the job's file.
+const ANNOUNCEMENT_WAIT: Duration = Duration::from_millis(250);
+/// From SIGTSTP, which a program may catch to prepare, until it is frozen.
+const SUSPEND_WARNING: Duration = Duration::from_secs(1);
+
+impl Part {
+    pub fn signal(&mut self, number: u8, tasks_only: bool) {
+        let number = i32::from(number);
+        if !(1..=libc::SIGRTMAX()).contains(&number) {
+            return;
+        }
+        // SAFETY: the number is in range, and the signal goes to other processes only.
+        let signal = unsafe { Signal::from_raw_unchecked(number) };
+        if tasks_only {
+            for (_, child) in
+                self.children.values().filter(|(role, _)| matches!(role, Role::Task(_)))
+            {
+                let _ = rustix::process::kill_process(child.pid, signal);
+            }
+        } else if signal == Signal::KILL {
+            self.stop_launching();
+            self.escalation.kill_by(Instant::now());
+        } else {
+            complain("signal the step", self.container().signal(signal));
+        }
+    }
+
+    pub fn end(&mut self, tools: &Tools, why: &Outcome) {
+        if *why == Outcome::Abandoned {
+            self.stdio.detach();
+        }
+        if std::mem::replace(&mut self.told_to_end, true) {
+            return;
+        }
+        let launch = &self.assignment.launch;
+        if launch.node_id == 0 && (self.living_tasks > 0 || self.phase == Phase::Opening) {
+            let line = messages::cancelled(launch.step.key, &self.node, why);
+            self.note(tools, 0, &line);
+        }
+        self.stop_launching();
+        self.escalation.terminate_by(Instant::now() + ANNOUNCEMENT_WAIT);
+    }
+
+    /// The node is being cleared.
+    pub fn abandon(&mut self) {
+        self.told_to_end = true;
+        self.stdio.detach();
+        self.signal(libc::SIGKILL as u8, false);
+    }
+
+    pub fn set_suspended(&mut self, suspended: bool) {
+        if suspended == self.suspended || suspended && self.told_to_end {
+            return;
+        }
+        self.suspended = suspended;
+        self.freeze_at = suspended.then(|| Instant::now() + SUSPEND_WARNING);
+        if suspended {
+            complain("suspend the step", self.container().signal(Signal::TSTP));
+        } else {
+            complain("resume the step", self.container().thaw());
+            complain("resume the step", self.container().signal(Signal::CONT));
+        }
+    }
+
+    pub fn notify(&mut self, tools: &Tools, text: &Bytes) {
+        if matches!(self.phase, Phase::Opening | Phase::Running) {
+            self.note(tools, 0, &messages::error_line(text));
+        }
+    }
+
+    pub fn sample(&mut self) -> Option<StepSample> {
+        if self.phase == Phase::Reported {
+            return None;
+        }
+        let members = self.container().pids().unwrap_or_default();
+        let local_id = |(&pid, (role, _)): (&i32, &(Role, Child))| match role {
+            Role::Task(local) => Some((pid, *local)),
+            _ => None,
+        };
+        let leaders: HashMap<i32, usize> = self.children.iter().filter_map(local_id).collect();
+        let (usage, tasks) = self.accounts.sample(&self.cgroups, &members, &leaders);
+        let ids = |&local: &usize| TaskIds { rank: self.ranks[local], local: local as u32 };
+        let describe =
+            |pid: i32| ProcessSample { pid: pid.unsigned_abs(), task: leaders.get(&pid).map(ids) };
+        Some(StepSample {
+            step: self.assignment.launch.step.key,
+            node: self.node.clone(),
+            processes: members.iter().map(|pid| describe(pid.as_raw_pid())).collect(),
+            tasks: self.ranks.iter().copied().zip(tasks).collect(),
+            usage,
+        })
+    }
+}

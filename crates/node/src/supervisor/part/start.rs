@@ -1,0 +1,148 @@
+//! Starting a part's tasks, and hearing of those that fail to start.
+
+use super::{Part, Phase};
+use crate::proctrack::{Cgroup, Limits, Subreaper};
+use crate::supervisor::accounting::Accounts;
+use crate::supervisor::escalation::Escalation;
+use crate::supervisor::launch::{self, Launcher};
+use crate::supervisor::protocol::Assignment;
+use crate::supervisor::spawn::{ChildReport, Role, Stage};
+use crate::supervisor::stdio::Stdio;
+use crate::supervisor::{Tools, messages};
+use drover_model::PartProblem;
+use std::collections::HashMap;
+use std::io;
+use std::time::Instant;
+
+impl Part {
+    pub fn start(tools: &mut Tools, assignment: Assignment) -> Self {
+        let Assignment { launch, site, .. } = &assignment;
+        let share = launch.step.parts.get(launch.node_id as usize);
+        let node = share.map_or("".into(), |share| share.node.clone());
+        let ranks: Vec<u32> = share.iter().flat_map(|share| share.ranks.iter()).collect();
+        let megabytes = share.and_then(|share| share.memory_mb).filter(|&megabytes| megabytes > 0);
+        let limits =
+            Limits { memory_bytes: megabytes.map(|mb| mb.saturating_mul(1 << 20)), cpus: None };
+        let mut part = Self {
+            phase: Phase::Opening,
+            cgroups: assignment.cgroups.of_step(launch.step.key.step),
+            container: Box::new(Subreaper::kept_here()),
+            container_changes: None,
+            launcher: None,
+            children: HashMap::new(),
+            living_tasks: 0,
+            exits: vec![None; ranks.len()],
+            stdio: Stdio::new(&assignment, &node, &ranks),
+            accounts: Accounts::new(ranks.len()),
+            escalation: Escalation::new(site.kill_wait, site.unkillable_wait),
+            told_to_end: false,
+            suspended: false,
+            freeze_at: None,
+            dismiss_scribes_at: None,
+            problem: None,
+            ended: None,
+            node,
+            ranks,
+            assignment,
+        };
+        match part.prepare(tools, &limits) {
+            Ok(()) => part.launch_when_ready(tools),
+            Err(error) => part.abort_launch(tools, error.to_string()),
+        }
+        part
+    }
+
+    fn prepare(&mut self, tools: &mut Tools, limits: &Limits) -> io::Result<()> {
+        if let Some(obstacle) = self.assignment.obstacle.take() {
+            return Err(io::Error::other(obstacle));
+        }
+        self.cgroups.create(limits)?;
+        if let Some(path) = self.cgroups.unified() {
+            self.container = Box::new(Cgroup::open(path)?);
+        }
+        self.launcher = Some(Launcher::new(tools, &self.assignment, &self.cgroups)?);
+        self.stdio.start_scribes(tools, &self.assignment)
+    }
+
+    pub(super) fn launch_when_ready(&mut self, tools: &mut Tools) {
+        let is_ready = self.stdio.scribes.iter().all(|scribe| scribe.is_ready || scribe.is_brief);
+        if self.phase != Phase::Opening || !is_ready || self.suspended {
+            return;
+        }
+        let Some(launcher) = &self.launcher else { return };
+        self.phase = Phase::Running;
+        let started = self.ranks.iter().copied().zip(0..).try_for_each(|task| {
+            let stdio = self.stdio.connect_task(tools, &self.assignment, task)?;
+            let child =
+                launcher.start_task(tools, &self.assignment, &mut *self.container, task, &stdio)?;
+            self.children.insert(child.pid.as_raw_pid(), (Role::Task(task.1), child));
+            self.living_tasks += 1;
+            io::Result::Ok(())
+        });
+        self.stdio.start_feeding();
+        if let Err(error) = started {
+            self.abort_launch(tools, format!("Could not start a task: {error}"));
+        }
+    }
+
+    /// Tasks that have started would wait for the others for ever, so they are killed.
+    pub(super) fn abort_launch(&mut self, tools: &Tools, problem: String) {
+        self.record_failure(tools, 0, problem);
+        self.stop_launching();
+        self.escalation.kill_by(Instant::now());
+    }
+
+    pub(super) fn stop_launching(&mut self) {
+        if self.phase == Phase::Opening {
+            self.phase = Phase::Running;
+            self.stdio.start_feeding();
+        }
+    }
+
+    /// The client hears of it even if the task's errors go elsewhere: that may be what failed.
+    fn record_failure(&mut self, tools: &Tools, local: usize, problem: String) {
+        let line = messages::error_line(&problem);
+        self.note(tools, local, &line);
+        if !self.stdio.errors_reach_client(local) {
+            self.stdio.tell_client(&line);
+        }
+        self.problem.get_or_insert(PartProblem::LaunchFailed(problem));
+    }
+
+    pub(super) fn hear_children(&mut self, tools: &mut Tools) {
+        for ChildReport { role, stage, detail } in tools.spawner.take_reports() {
+            let describe = |rank, file| {
+                launch::describe_failure(tools, &self.assignment, rank, (stage, detail), file)
+            };
+            match role {
+                Role::Task(local) => {
+                    let files = [Stage::Stdin, Stage::Stdout, Stage::Stderr];
+                    let descriptor = files.iter().position(|&opening| opening == stage);
+                    let file =
+                        descriptor.and_then(|descriptor| self.stdio.file_of(local, descriptor));
+                    let problem = describe(self.ranks.get(local).copied().unwrap_or(0), file);
+                    self.record_failure(tools, local, problem);
+                }
+                Role::Epilog(local) => self.report_epilog(tools, local, messages::cause(detail)),
+                Role::Scribe(index) => match self.stdio.scribes.get_mut(index) {
+                    Some(scribe) if stage == Stage::Ready => scribe.is_ready = true,
+                    Some(scribe) if !scribe.is_brief => {
+                        let problem = describe(0, Some(&scribe.path));
+                        if stage == Stage::Writing {
+                            self.stdio.tell_client(&messages::error_line(problem));
+                        } else {
+                            self.abort_launch(tools, problem);
+                        }
+                    }
+                    _ => {}
+                },
+            }
+        }
+    }
+
+    pub(super) fn report_epilog(&mut self, tools: &Tools, local: usize, cause: String) {
+        let epilog = self.assignment.launch.step.spec.task_epilog.clone().unwrap_or_default();
+        let line = messages::error_line(format_args!("--task-epilog failed: {epilog}: {cause}"));
+        self.note(tools, local, &line);
+    }
+}
