@@ -1,14 +1,15 @@
 //! The file's keys, and the checks that take more than one value.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::num::NonZeroU32;
 
 use drover_model::{NodeGroup, NodeName, Partition, Settings, TimeLimit, hostlist, limits};
 use serde::Deserialize;
 use toml::Spanned;
 
 use crate::Mistake;
-use crate::values::{Features, Hostlist, Limit, Megabytes, Name, Program, State, Uid, Wait};
+use crate::values::{
+    Count, Features, Hostlist, Limit, Megabytes, Name, Program, State, Uid, Wait, Weight,
+};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -36,7 +37,7 @@ struct PartitionEntry {
     state: Option<State>,
     max_time: Option<Limit>,
     default_time: Option<Spanned<Limit>>,
-    max_nodes: Option<NonZeroU32>,
+    max_nodes: Option<Count>,
     default_memory_per_cpu: Option<Megabytes>,
 }
 
@@ -45,7 +46,7 @@ struct PartitionEntry {
 struct NodesEntry {
     names: Spanned<Hostlist>,
     features: Option<Features>,
-    weight: Option<Spanned<u32>>,
+    weight: Option<Spanned<Weight>>,
 }
 
 fn mistake<T>(value: &Spanned<T>, problem: impl ToString) -> Mistake {
@@ -123,7 +124,7 @@ fn partitions(
             state: entry.state.as_ref().map(|state| state.0).unwrap_or_default(),
             max_time,
             default_time: entry.default_time.as_ref().map(|limit| limit.get_ref().0),
-            max_nodes: entry.max_nodes.map(NonZeroU32::get),
+            max_nodes: entry.max_nodes.as_ref().map(|count| count.0),
             default_memory_per_cpu_mb: entry.default_memory_per_cpu.as_ref().map(|size| size.0),
         })
     };
@@ -150,7 +151,7 @@ fn node_groups(entries: Vec<NodesEntry>, lists: &mut NodeLists) -> Result<Vec<No
     let convert = |entry: NodesEntry| {
         let nodes = lists.expand(&entry.names)?;
         if let Some(weight) = &entry.weight {
-            let new = *weight.get_ref();
+            let new = weight.get_ref().0;
             for node in &nodes {
                 if let Some(old) = weights.insert(node.clone(), new).filter(|&old| old != new) {
                     return Err(mistake(weight, format!("{node} already has the weight {old}")));
@@ -158,7 +159,7 @@ fn node_groups(entries: Vec<NodesEntry>, lists: &mut NodeLists) -> Result<Vec<No
             }
         }
         let features = entry.features.map(|features| features.0).unwrap_or_default();
-        Ok(NodeGroup { nodes, features, weight: entry.weight.map(Spanned::into_inner) })
+        Ok(NodeGroup { nodes, features, weight: entry.weight.map(|weight| weight.into_inner().0) })
     };
     entries.into_iter().map(convert).collect()
 }

@@ -48,7 +48,11 @@ impl Config {
             at(error.valid_up_to(), "this is not UTF-8 text; save the file as UTF-8".to_owned())
         })?;
         let file: file::File = toml::from_str(text).map_err(|error| {
-            at(error.span().unwrap_or_default().start, error.message().trim().replace('\n', "; "))
+            let mut error = at(error.span().unwrap_or_default().start, error.message().to_owned());
+            // Quoting shows what an editor hides, such as a no-break space pasted from a page.
+            let line = text.lines().nth(error.line - 1).unwrap_or_default();
+            error.problem += &format!(", in {:?}", line.chars().take(80).collect::<String>());
+            error
         })?;
         let settings =
             file.settings(nodes).map_err(|wrong| at(wrong.place.start, wrong.problem))?;

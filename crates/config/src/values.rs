@@ -54,6 +54,11 @@ scalars! {
     /// A bare number is seconds.
     Wait(u32) = wait;
     Name(String) = name;
+    Weight(u32) = |text| text.parse().map_err(|_| "write a whole number, 0 or more".to_owned());
+    Count(u32) = |text| {
+        let count = text.parse().ok().filter(|&count| count > 0);
+        count.ok_or_else(|| "write a whole number, 1 or more".to_owned())
+    };
     Program(String) = |text| match Path::new(text).is_absolute() {
         true => Ok(text.to_owned()),
         false => Err(format!("{text:?} is not an absolute path, such as \"/usr/bin/mail\"")),
