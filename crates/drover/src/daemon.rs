@@ -8,6 +8,7 @@ use drover_model::NodeName;
 use drover_wire::Address;
 use rustix::fs::{FlockOperation, Mode, fcntl_lock};
 use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::local::{Shape, files, host};
 use crate::output::shown;
@@ -15,6 +16,9 @@ use crate::output::shown;
 pub fn controller(dir: &ClusterDir) -> anyhow::Result<()> {
     let _lock = begin(dir, &Daemon::Controller)?;
     rustix::process::umask(Mode::from_raw_mode(0o077));
+    // Each waiting `srun` holds a connection, and a shell's usual limit is 1024.
+    let open_files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files })?;
     let settings = Shape::saved(dir)?.settings(&files::configuration(dir))?;
     Ok(drover_controller::run(drover_controller::Config {
         state_dir: dir.controller(),
