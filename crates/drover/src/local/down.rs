@@ -9,10 +9,12 @@ use drover_model::{JobAction, JobFilter, StateCode};
 use drover_wire::SOCKET_VARIABLE;
 
 use super::start::Starter;
-use super::{call_within, files, host, stop};
+use super::{ask, call_within, files, host, stop};
 use crate::output::{note, shown};
 
 const ANSWER_TIME: Duration = Duration::from_secs(60);
+/// A controller that is silent for this long is replaced, which loses nothing.
+const STUCK_TIME: Duration = Duration::from_secs(10);
 /// Beyond the grace time, for the kill and its report.
 const KILL_TIME: Duration = Duration::from_secs(15);
 
@@ -41,6 +43,9 @@ fn cancel_jobs(dir: &ClusterDir) -> Result<()> {
         let answer = call_within(&dir.door(), ANSWER_TIME, request);
         Ok(answer.context("the controller does not answer")??)
     };
+    if ask(&dir.door(), STUCK_TIME).is_none() {
+        stop::terminate(dir, &[Daemon::Controller])?;
+    }
     let mut starter = Starter::new(dir)?;
     starter.ensure(&[Daemon::Controller])?;
     if call(cancel_and_count)? == 0 {

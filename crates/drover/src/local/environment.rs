@@ -1,19 +1,14 @@
 //! `drover env`.
 
-use std::os::unix::ffi::OsStrExt;
-
-use anyhow::{Result, bail};
+use anyhow::Result;
 use drover_client::ClusterDir;
 use drover_wire::SOCKET_VARIABLE;
 
 use super::files;
-use crate::output::{self, shell_word, shown};
+use crate::output::{self, shell_word};
 
 pub fn print_environment(dir: &ClusterDir) -> Result<()> {
     let commands = dir.commands();
-    if commands.as_os_str().as_bytes().contains(&b':') {
-        bail!("{} cannot go on PATH because of its colon; choose another --dir", shown(&commands));
-    }
     // The personal cluster may be set up in a shell before any command has started it.
     if !commands.join("drover").exists() {
         let _control = files::take_control(dir)?;

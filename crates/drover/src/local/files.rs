@@ -76,22 +76,36 @@ fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()
 /// Makes the directory if need be, and waits for its control lock, which lasts as long as the file.
 pub fn take_control(dir: &ClusterDir) -> Result<File> {
     let path = dir.path();
+    if path.as_os_str().as_encoded_bytes().contains(&b':') {
+        bail!("{} cannot go on PATH because of its colon; choose another --dir", shown(path));
+    }
     let made = DirBuilder::new().recursive(true).mode(for_users(0o755)).create(path);
     made.with_context(|| format!("cannot make {}", shown(path)))?;
-    let owner = fs::metadata(path)?.uid();
-    if owner != 0 && owner != geteuid().as_raw() {
-        return foreign(path, owner);
+    let found = fs::metadata(path)?;
+    if found.uid() != 0 && found.uid() != geteuid().as_raw() {
+        return foreign(path, found.uid());
     }
     // A directory that holds other things is not ours to open up.
-    if geteuid().is_root() && fs::read_dir(path)?.next().is_none() {
-        fs::set_permissions(path, Permissions::from_mode(0o755))?;
+    if geteuid().is_root() && !has_entries(path) {
+        fs::set_permissions(path, Permissions::from_mode(found.mode() | 0o011))?;
+    }
+    // The lock is the first file that we make, so files without it are someone else's.
+    let lock_path = dir.controller().join("control.lock");
+    for part in [dir.controller(), dir.nodes(), dir.commands()] {
+        if has_entries(&part) && lock_path.try_exists().is_ok_and(|exists| !exists) {
+            bail!("{} holds files that are not a cluster's; choose another --dir", shown(&part));
+        }
     }
     make_directory(&dir.controller(), PRIVATE)?;
+    let lock = open_private(&lock_path)?;
+    lock.lock().with_context(|| format!("cannot lock {}", shown(&lock_path)))?;
     make_directory(&dir.nodes(), for_users(0o711))?;
     make_directory(&dir.commands(), for_users(0o755))?;
-    let lock = open_private(&dir.controller().join("control.lock"))?;
-    lock.lock().with_context(|| format!("cannot lock a file in {}", shown(path)))?;
     Ok(lock)
+}
+
+fn has_entries(directory: &Path) -> bool {
+    fs::read_dir(directory).is_ok_and(|mut entries| entries.next().is_some())
 }
 
 pub fn make_node(dir: &ClusterDir, agent: &Daemon) -> Result<()> {
@@ -104,12 +118,12 @@ fn for_users(mode: u32) -> u32 {
 }
 
 fn make_directory(path: &Path, mode: u32) -> Result<()> {
-    match DirBuilder::new().mode(mode).create(path) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-        result => result.with_context(|| format!("cannot make {}", shown(path)))?,
-    }
+    let made = DirBuilder::new().recursive(true).mode(mode).create(path);
+    made.with_context(|| format!("cannot make {}", shown(path)))?;
     match fs::symlink_metadata(path)?.uid() {
-        owner if owner == geteuid().as_raw() => Ok(()),
+        owner if owner == geteuid().as_raw() => {
+            Ok(fs::set_permissions(path, Permissions::from_mode(mode))?)
+        }
         owner => foreign(path, owner),
     }
 }

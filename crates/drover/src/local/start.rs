@@ -63,7 +63,10 @@ impl<'a> Starter<'a> {
             let time = if self.started.contains_key(late) { START_TIME } else { ANSWER_TIME };
             let Some(pause) = Patience::For(time).pause(since) else {
                 let log = files::log(self.dir, late);
-                bail!("{late} is running but does not answer; see {}", shown(&log));
+                bail!(
+                    "{late} is running but does not answer; see {}, or kill it and try again",
+                    shown(&log)
+                );
             };
             std::thread::sleep(pause);
         }

@@ -9,14 +9,16 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, test_kill_process,
 use super::{files, host};
 
 const EXIT_TIME: Duration = Duration::from_secs(15);
-/// For init to collect a daemon that has exited. A container's first process may never do so.
-const REAP_TIME: Duration = Duration::from_millis(300);
+/// For init to collect a daemon that has exited, so that `ps` lists it no more.
+/// A container's first process may never do so.
+const REAP_TIME: Duration = Duration::from_secs(3);
 
 /// Ends every process of the cluster. One failure does not keep the rest from being stopped.
 pub fn everything(dir: &ClusterDir) -> Result<()> {
     files::remove_if_present(&dir.ready_mark())?;
     let daemons = dir.daemons()?;
     let (controller, agents) = daemons.split_at(1);
+    let pids: Vec<Pid> = daemons.iter().filter_map(|daemon| dir.pid_of(daemon).ok()?).collect();
     let mut results = vec![terminate(dir, agents)];
     results.extend(agents.iter().map(|agent| clear(dir, agent)));
     results.push(terminate(dir, controller));
@@ -26,6 +28,7 @@ pub fn everything(dir: &ClusterDir) -> Result<()> {
         results.push(files::remove_if_present(&files::peer_socket(dir, daemon)));
     }
     results.into_iter().collect::<Result<()>>()?;
+    within(REAP_TIME, || pids.iter().all(|&pid| is_gone(pid)));
     host::release(dir)
 }
 
@@ -54,7 +57,6 @@ pub fn signal(dir: &ClusterDir, daemons: &[Daemon], signal: Signal) -> Result<()
             bail!("{daemon}, pid {}, will not exit", pid.as_raw_nonzero());
         }
     }
-    within(REAP_TIME, || signalled.iter().all(|&(_, pid)| is_gone(pid)));
     Ok(())
 }
 

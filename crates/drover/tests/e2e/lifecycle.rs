@@ -107,6 +107,24 @@ fn any_path_serves_as_the_directory() {
     assert_eq!(cluster.output(line), "3\nran\nran");
 }
 
+#[test]
+fn a_directory_that_cannot_serve_is_refused_and_left_alone() {
+    let cluster = Cluster::not_started();
+    cluster.output("mkdir -p project/nodes/mine && touch project/nodes/mine/results");
+    cluster.run("drover up --dir project").failed_saying("not a cluster's");
+    assert_eq!(cluster.output("find project -type f"), "project/nodes/mine/results");
+    cluster.run("drover up --dir a:b").failed_saying("colon");
+}
+
+#[test]
+fn down_cancels_jobs_though_the_controller_is_stuck() {
+    let cluster = Cluster::start();
+    let job = cluster.submit("--hold --wrap true");
+    cluster.output(&format!("kill -STOP {} && drover down", cluster.pid("controller").unwrap()));
+    cluster.up("");
+    assert!(cluster.finish(job, "State").starts_with("CANCELLED"));
+}
+
 /// The cgroups that hold a process of the job and not this one.
 fn cgroups_made_for(membership: &str) -> Vec<PathBuf> {
     let own = std::fs::read_to_string("/proc/self/cgroup").unwrap();
