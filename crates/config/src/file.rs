@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use drover_model::{NodeGroup, NodeName, Partition, Settings, TimeLimit, hostlist, limits};
+use drover_model::{
+    NodeGroup, NodeName, Partition, Settings, SiteScripts, TimeLimit, hostlist, limits,
+};
 use serde::Deserialize;
 use toml::Spanned;
 
 use crate::Mistake;
 use crate::values::{
-    Count, Features, Hostlist, Limit, Megabytes, Name, Program, State, Uid, Wait, Weight,
+    Count, Features, Hostlist, Limit, Megabytes, Name, Period, Program, State, Uid, Wait, Weight,
 };
 
 #[derive(Deserialize)]
@@ -20,6 +22,12 @@ pub struct File {
     unkillable_wait: Option<Wait>,
     min_job_age: Option<Wait>,
     mail_program: Option<Program>,
+    lease: Option<Period>,
+    prolog: Option<Program>,
+    epilog: Option<Program>,
+    script_timeout: Option<Period>,
+    health_check: Option<Program>,
+    health_check_interval: Option<Period>,
     #[serde(default)]
     administrators: Vec<Uid>,
     #[serde(default)]
@@ -58,6 +66,8 @@ impl File {
         let defaults = Settings::default();
         let mut lists = NodeLists { known, room: limits::HOSTLIST_NAMES };
         let seconds = |wait: Option<Wait>, default| wait.map_or(default, |wait| wait.0);
+        let period = |period: Option<Period>, default| period.map_or(default, |period| period.0);
+        let path = |program: Option<Program>| program.map(|program| program.0.into());
         Ok(Settings {
             cluster_name: self.name.map_or(defaults.cluster_name, |name| name.0),
             partitions: match self.partition.is_empty() {
@@ -69,7 +79,18 @@ impl File {
             kill_wait: seconds(self.kill_wait, defaults.kill_wait),
             unkillable_wait: seconds(self.unkillable_wait, defaults.unkillable_wait),
             min_job_age: seconds(self.min_job_age, defaults.min_job_age),
-            mail_program: self.mail_program.map(|program| program.0.into()),
+            mail_program: path(self.mail_program),
+            lease: period(self.lease, defaults.lease),
+            scripts: SiteScripts {
+                prolog: path(self.prolog),
+                epilog: path(self.epilog),
+                timeout: period(self.script_timeout, defaults.scripts.timeout),
+                health_check: path(self.health_check),
+                health_check_interval: period(
+                    self.health_check_interval,
+                    defaults.scripts.health_check_interval,
+                ),
+            },
             administrators: self.administrators.into_iter().map(|uid| uid.0).collect(),
         })
     }

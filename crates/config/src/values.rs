@@ -53,6 +53,10 @@ scalars! {
     Limit(TimeLimit) = |text| duration::time_limit(text).map_err(|error| error.to_string());
     /// A bare number is seconds.
     Wait(u32) = wait;
+    Period(u32) = |text| match wait(text)? {
+        0 => Err("write a time of at least one second".to_owned()),
+        seconds => Ok(seconds),
+    };
     Name(String) = name;
     Weight(u32) = |text| text.parse().map_err(|_| "write a whole number, 0 or more".to_owned());
     Count(u32) = |text| {

@@ -45,6 +45,10 @@ impl Agents {
         self.by_link.get(self.by_node.get(node)?)
     }
 
+    pub fn link_of(&self, node: &NodeName) -> Option<LinkId> {
+        self.by_node.get(node).copied()
+    }
+
     pub fn links(&self) -> Vec<LinkId> {
         self.by_link.keys().copied().collect()
     }
@@ -59,7 +63,7 @@ impl Engine {
             ));
         }
         // A restarted agent can be here before the end of its old connection is noticed.
-        if let Some(&old) = self.agents.by_node.get(&agent.node) {
+        if let Some(old) = self.agents.link_of(&agent.node) {
             self.drop_agent(old);
         }
         if let Err(refusal) =
@@ -73,7 +77,10 @@ impl Engine {
             cluster_name: settings.cluster_name.clone(),
             kill_wait: settings.kill_wait,
             unkillable_wait: settings.unkillable_wait,
+            lease: settings.lease,
+            scripts: settings.scripts.clone(),
         }));
+        self.liveness.hear(&agent.node);
         for order in self.agents.delayed.remove(&agent.node).into_iter().flatten() {
             agent.send(ToAgent::Order { epoch: self.epoch, order });
         }
@@ -89,8 +96,15 @@ impl Engine {
                 self.cluster.step_ended(node, step, result)
             }
             FromAgent::Report(Report::RunCleared(run)) => self.cluster.run_cleared(node, run),
-            FromAgent::Report(Report::Unkillable { reason, .. }) => {
-                self.cluster.processes_unkillable(node, reason)
+            FromAgent::Report(Report::Unkillable { reason, .. } | Report::Unhealthy { reason }) => {
+                self.cluster.node_unhealthy(node, reason)
+            }
+            FromAgent::Report(Report::PrologFailed { run, reason }) => {
+                self.cluster.prolog_failed(node, run, reason)
+            }
+            FromAgent::Heartbeat(heartbeat) => {
+                self.liveness.hear(node);
+                self.cluster.heartbeat(node, heartbeat);
             }
             FromAgent::Call { session, user, call } => {
                 let session = Session::through_agent(
@@ -159,7 +173,13 @@ impl Engine {
             NodeCommand::Signal { run, signal, target } => Order::Signal { run, signal, target },
             NodeCommand::Notify { run, text } => Order::Notify { run, text },
             NodeCommand::EndStep { step, why } => Order::EndStep { step, why },
-            NodeCommand::EndRun { run, why } => Order::EndRun { run, why },
+            NodeCommand::EndRun { run, why } => {
+                let has_epilog = self.cluster.settings().scripts.epilog.is_some();
+                let job = has_epilog.then(|| self.find_attempt(run).ok()).flatten().map(Box::new);
+                Order::EndRun { run, why, job }
+            }
+            NodeCommand::GrantLease { clock, seconds } => Order::GrantLease { clock, seconds },
+            NodeCommand::LiftLease => Order::LiftLease,
             NodeCommand::SetSuspended { run, suspended } => Order::SetSuspended { run, suspended },
             NodeCommand::ForgetStep(step) => Order::ForgetStep(step),
             NodeCommand::ForgetRun(run) => Order::ForgetRun(run),

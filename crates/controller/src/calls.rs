@@ -71,7 +71,7 @@ impl Session {
             Path::OwnDoor(replies) => replies.send(reply, last),
             Path::Agent(agent) => {
                 let message = ToAgent::Reply { session: self.key.session, reply, last };
-                let _ = agent.upgrade().map(|agent| agent.send(message));
+                agent.upgrade().inspect(|agent| drop(agent.send(message)));
             }
         }
     }

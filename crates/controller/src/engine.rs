@@ -20,6 +20,7 @@ use crate::Error;
 use crate::agents::{Agents, LinkId};
 use crate::calls::{Answer, Query, SessionKey};
 use crate::followers::Followers;
+use crate::liveness::Liveness;
 use crate::mail::Mailer;
 use crate::payloads::Payloads;
 use crate::receipts::Receipts;
@@ -30,8 +31,6 @@ use crate::waiting_steps::WaitingSteps;
 const INPUTS_PER_TURN: usize = 1024;
 /// After a failed commit, nothing but a command tries again for this long.
 const PAUSE_AFTER_FAILURE_MILLIS: u64 = 1000;
-/// Timers run on the wall clock, which may be set forward during a wait.
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 pub enum Input {
     Door(DoorEvent),
@@ -45,6 +44,7 @@ pub struct Engine {
     pub cluster: Cluster,
     pub store: Store,
     pub agents: Agents,
+    pub liveness: Liveness,
     pub followers: Followers,
     pub waiting_steps: WaitingSteps,
     pub samplings: Samplings,
@@ -102,6 +102,7 @@ impl Engine {
             receipts: Receipts::restore(store.receipts()?, now),
             store,
             agents: Agents::default(),
+            liveness: Liveness::starting_now(),
             followers: Followers::default(),
             waiting_steps: WaitingSteps::default(),
             samplings: Samplings::default(),
@@ -122,10 +123,7 @@ impl Engine {
     /// Fails only if the store can no longer even be read.
     pub fn run(mut self, inbox: &Receiver<Input>) -> Result<(), Error> {
         loop {
-            let first = match self
-                .time_to_wait()
-                .map_or_else(|| Ok(inbox.recv()?), |wait| inbox.recv_timeout(wait))
-            {
+            let first = match inbox.recv_timeout(self.time_to_wait()) {
                 Ok(input) => Some(input),
                 Err(RecvTimeoutError::Timeout) => None,
                 Err(RecvTimeoutError::Disconnected) => Some(Input::Stop),
@@ -148,6 +146,10 @@ impl Engine {
                     Input::Stop => stopping = true,
                 }
             }
+            self.check_liveness();
+            if stopping {
+                self.cluster.lift_leases();
+            }
             self.finish_turn()?;
             if stopping {
                 return Ok(());
@@ -155,19 +157,19 @@ impl Engine {
         }
     }
 
-    fn time_to_wait(&self) -> Option<Duration> {
+    fn time_to_wait(&self) -> Duration {
         if !self.hang_ups.is_empty() {
-            return Some(Duration::ZERO);
+            return Duration::ZERO;
         }
         let timers = [self.cluster.next_deadline(), self.followers.next_deadline()]
             .into_iter()
             .flatten()
             .min();
-        let deadline = [self.paused_until.or(timers), self.samplings.next_deadline()]
-            .into_iter()
-            .flatten()
-            .min()?;
-        Some(Duration::from_millis(deadline.millis_since(clock())).min(LONGEST_WAIT))
+        let deadlines =
+            [self.paused_until.or(timers), self.samplings.next_deadline()].into_iter().flatten();
+        deadlines
+            .map(|deadline| Duration::from_millis(deadline.millis_since(clock())))
+            .fold(self.time_to_liveness_check(), Duration::min)
     }
 
     fn finish_turn(&mut self) -> Result<(), Error> {
@@ -230,6 +232,7 @@ impl Engine {
             self.drop_agent(link);
         }
         self.cluster = restore(&self.store, self.cluster.settings().clone(), self.now)?;
+        self.liveness = Liveness::starting_now();
         self.paused_until = Some(self.now.plus_millis(PAUSE_AFTER_FAILURE_MILLIS));
         self.await_owners();
         Ok(())

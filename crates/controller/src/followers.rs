@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use drover_core::{Cluster, Outbox};
 use drover_model::{
-    Job, JobId, JobKind, JobRef, Refusal, RefusalKind, RunId, StateCode, Step, StepId, StepKey,
-    TimeLimit, Timestamp,
+    Ending, Exit, Job, JobId, JobKind, JobRef, Refusal, RefusalKind, RunId, StateCode, Step,
+    StepId, StepKey, TimeLimit, Timestamp,
 };
 use drover_wire::call::{Follow, Reply};
 
@@ -160,7 +160,11 @@ impl Engine {
     fn worst_status(&self, job: JobId) -> Result<Reply, Refusal> {
         let mut worst = None;
         let note = |job: Job| {
-            worst = worst.max(job.ending().map(|ending| ending.status()));
+            // As in Slurm, death by a signal counts as 1.
+            let status = |ending: &Ending| {
+                if matches!(ending.exit, Exit::Signal(_)) { 1 } else { ending.status() }
+            };
+            worst = worst.max(job.ending().map(status));
             true
         };
         self.store.visit_named(&JobRef::from(job), note).map_err(unreadable)?;

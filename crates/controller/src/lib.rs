@@ -8,6 +8,7 @@ mod calls;
 mod commands;
 mod engine;
 mod followers;
+mod liveness;
 mod mail;
 mod payloads;
 mod queries;

@@ -7,10 +7,13 @@ use drover_store::Store;
 use drover_wire::agent::FromAgent;
 use drover_wire::frame::FrameError;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
 
 use crate::agents::LinkId;
 use crate::engine::{Engine, Input};
 use crate::{Config, Error, mail};
+
+const FAREWELL_TIME: std::time::Duration = std::time::Duration::from_secs(3);
 
 pub async fn serve(config: Config) -> Result<(), Error> {
     let (mut terminate, mut interrupt) =
@@ -20,15 +23,19 @@ pub async fn serve(config: Config) -> Result<(), Error> {
     let (listener, door) = (Listener::bind(&config.listen)?, Door::bind(&config.door)?);
     let (inputs, inbox) = mpsc::channel();
     let mut engine = tokio::task::spawn_blocking(move || engine.run(&inbox));
+    let mut connections = JoinSet::new();
     tokio::select! {
         () = door.serve(LocalDesk(inputs.clone())) => {}
-        () = accept_agents(listener, &inputs) => {}
+        () = accept_agents(listener, &inputs, &mut connections) => {}
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
         stopped = &mut engine => return stopped.map_err(std::io::Error::from)?,
     }
     let _ = inputs.send(Input::Stop);
-    engine.await.map_err(std::io::Error::from)?
+    let stopped = engine.await.map_err(std::io::Error::from)?;
+    // The last orders lift the nodes' leases, and must get out.
+    let _ = tokio::time::timeout(FAREWELL_TIME, connections.join_all()).await;
+    stopped
 }
 
 struct LocalDesk(Sender<Input>);
@@ -39,10 +46,11 @@ impl Desk for LocalDesk {
     }
 }
 
-async fn accept_agents(listener: Listener, inputs: &Sender<Input>) {
+async fn accept_agents(listener: Listener, inputs: &Sender<Input>, connections: &mut JoinSet<()>) {
     for link in (1..).map(LinkId) {
         let (connection, inputs) = (listener.accept().await, inputs.clone());
-        tokio::spawn(async move {
+        while connections.try_join_next().is_some() {}
+        connections.spawn(async move {
             if let Err(error) = serve_agent(connection, link, &inputs).await.or_else(ignore_closing)
             {
                 tracing::warn!("an agent's connection failed: {error}");

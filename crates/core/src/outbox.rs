@@ -35,6 +35,8 @@ pub enum NodeCommand {
     SetSuspended { run: RunId, suspended: bool },
     ForgetStep(StepKey),
     ForgetRun(RunId),
+    GrantLease { clock: u64, seconds: u32 },
+    LiftLease,
 }
 
 impl Outbox {

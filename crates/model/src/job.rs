@@ -214,6 +214,13 @@ pub struct Run {
     /// Nodes that failed under a job that carries on without them.
     #[n(10)]
     pub failed_nodes: Vec<NodeName>,
+    /// Whether its supervisors freeze it when their node's lease runs out, as they do if it was
+    /// requeueable when it started.
+    #[n(11)]
+    pub freezes_without_lease: bool,
+    /// The end of the last such pause that `suspended_millis` includes.
+    #[n(12)]
+    pub frozen_until: Option<Timestamp>,
 }
 
 /// One line of a job's history.
@@ -267,6 +274,14 @@ pub enum EventKind {
     Ended(#[n(0)] Outcome),
     #[n(9)]
     Requeued,
+    /// It stood frozen for so long, because this node could not reach the controller.
+    #[n(10)]
+    Paused {
+        #[n(0)]
+        node: NodeName,
+        #[n(1)]
+        millis: u64,
+    },
 }
 
 impl Job {

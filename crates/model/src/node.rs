@@ -129,6 +129,9 @@ pub struct Outage {
     /// The name of the user who asked for it; none when Drover decided.
     #[n(3)]
     pub by: Option<String>,
+    /// The node was given up for its silence, and is back in service as soon as its agent is.
+    #[n(4)]
+    pub ends_on_return: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -157,6 +160,10 @@ pub struct Node {
     pub weight: Option<u32>,
     #[n(5)]
     pub comment: Option<crate::Bytes>,
+    /// The longest lease, in seconds, that the node may hold. None while its lease is lifted, when
+    /// no length of silence proves that its jobs have stopped.
+    #[n(6)]
+    pub lease: Option<u32>,
 }
 
 /// A node as commands see it.
@@ -194,3 +201,22 @@ pub struct NodeLoad {
     #[n(1)]
     pub free_memory_mb: u64,
 }
+
+/// What an agent says at intervals, to have its lease renewed.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct Heartbeat {
+    /// Milliseconds on the node's own clock. The lease runs from then, however late it arrives.
+    #[n(0)]
+    pub clock: u64,
+    /// The length of the lease that its supervisors have. None if it is lifted, or not known.
+    #[n(1)]
+    pub holds: Option<u32>,
+    /// For how long the lease has been out, and the node's requeueable jobs frozen.
+    #[n(2)]
+    pub lapsed_millis: u64,
+}
+
+/// Heartbeats in the length of one lease.
+pub const HEARTBEATS_PER_LEASE: u32 = 10;
+/// Either side closes a connection on which this many have gone missing.
+pub const HEARTBEATS_MISSED: u32 = 3;

@@ -31,6 +31,11 @@ pub struct Settings {
     /// Uids that administer the cluster, beside root and the user who runs the controller.
     #[n(8)]
     pub administrators: Vec<u32>,
+    /// Seconds for which a node may run requeueable jobs without hearing from the controller.
+    #[n(9)]
+    pub lease: u32,
+    #[n(10)]
+    pub scripts: SiteScripts,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -110,6 +115,39 @@ impl Default for Settings {
             min_job_age: 300,
             mail_program: None,
             administrators: Vec::new(),
+            lease: 300,
+            scripts: SiteScripts::default(),
+        }
+    }
+}
+
+/// Programs that each agent runs as its own user. One that fails drains the node.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct SiteScripts {
+    /// Before a job's first step on the node.
+    #[n(0)]
+    pub prolog: Option<Bytes>,
+    /// On each of a job's nodes, once its processes there are gone.
+    #[n(1)]
+    pub epilog: Option<Bytes>,
+    /// Seconds after which a prolog or epilog is killed and counts as failed.
+    #[n(2)]
+    pub timeout: u32,
+    /// When the agent starts, before it takes work, and then at intervals.
+    #[n(3)]
+    pub health_check: Option<Bytes>,
+    #[n(4)]
+    pub health_check_interval: u32,
+}
+
+impl Default for SiteScripts {
+    fn default() -> Self {
+        Self {
+            prolog: None,
+            epilog: None,
+            timeout: 600,
+            health_check: None,
+            health_check_interval: 300,
         }
     }
 }

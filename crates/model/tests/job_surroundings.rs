@@ -26,6 +26,8 @@ fn job(cpus: &[u32], resources: Resources) -> Job {
         warned: false,
         mailed_percent: 0,
         failed_nodes: Vec::new(),
+        freezes_without_lease: true,
+        frozen_until: None,
     };
     Job {
         id: JobId(42),

@@ -2,6 +2,7 @@
 
 pub mod agent;
 mod diagnose;
+mod lease;
 pub mod proctrack;
 pub mod supervisor;
 

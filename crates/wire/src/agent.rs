@@ -5,8 +5,8 @@
 //! not been told to forget.
 
 use drover_model::{
-    Bytes, Job, JobId, NodeFacts, NodeLoad, NodeName, Outcome, PartResult, Payload, Refusal, RunId,
-    SignalTarget, Step, StepKey, StepSample, User,
+    Bytes, Heartbeat, Job, JobId, NodeFacts, NodeLoad, NodeName, Outcome, PartResult, Payload,
+    Refusal, RunId, SignalTarget, SiteScripts, Step, StepKey, StepSample, User,
 };
 use minicbor::{CborLen, Decode, Encode};
 
@@ -46,6 +46,9 @@ pub enum FromAgent {
     },
     #[n(5)]
     Load(#[n(0)] NodeLoad),
+    /// The first follows the results that are repeated after the `Welcome`. Answered with a lease.
+    #[n(6)]
+    Heartbeat(#[n(0)] Heartbeat),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -82,6 +85,20 @@ pub enum Report {
         #[n(0)]
         run: RunId,
         #[n(1)]
+        reason: String,
+    },
+    /// None of the run's steps started here. The node is drained and the job requeued.
+    #[n(3)]
+    PrologFailed {
+        #[n(0)]
+        run: RunId,
+        #[n(1)]
+        reason: String,
+    },
+    /// An epilog or the health check failed. The node is drained.
+    #[n(4)]
+    Unhealthy {
+        #[n(0)]
         reason: String,
     },
 }
@@ -131,6 +148,11 @@ pub struct Welcome {
     /// Seconds from SIGKILL to an `Unkillable` report.
     #[n(3)]
     pub unkillable_wait: u32,
+    /// Seconds.
+    #[n(4)]
+    pub lease: u32,
+    #[n(5)]
+    pub scripts: SiteScripts,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -164,6 +186,9 @@ pub enum Order {
         run: RunId,
         #[n(1)]
         why: Outcome,
+        /// For the epilog, if there is one.
+        #[n(2)]
+        job: Option<Box<Job>>,
     },
     #[n(4)]
     SetSuspended {
@@ -186,6 +211,17 @@ pub enum Order {
     /// That the run is cleared is stored, and no order will name it again.
     #[n(7)]
     ForgetRun(#[n(0)] RunId),
+    /// The lease ends this many seconds after that heartbeat's clock.
+    #[n(8)]
+    GrantLease {
+        #[n(0)]
+        clock: u64,
+        #[n(1)]
+        seconds: u32,
+    },
+    /// The controller is stopping on purpose, and jobs should run on however long that takes.
+    #[n(9)]
+    LiftLease,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

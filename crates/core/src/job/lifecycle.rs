@@ -42,6 +42,8 @@ impl Cluster {
             warned: false,
             mailed_percent: 0,
             failed_nodes: Vec::new(),
+            freezes_without_lease: self.jobs[id].spec.is_requeueable(),
+            frozen_until: None,
         };
         self.jobs.edit(id, |job| {
             job.state = JobState::Running(Box::new(run));

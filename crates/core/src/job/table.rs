@@ -7,6 +7,7 @@ use std::ops::{Bound, Index};
 use drover_model::{Coverage, IndexSet, Job, JobId, JobRef, Timestamp};
 
 use super::index::{Array, Indexes};
+use super::timers;
 
 #[derive(Default)]
 pub struct JobTable {
@@ -167,6 +168,15 @@ impl JobTable {
 
     pub fn due(&self, now: Timestamp) -> Option<JobId> {
         self.indexes.deadlines.first().filter(|(deadline, _)| *deadline <= now).map(|&(_, id)| id)
+    }
+
+    /// Sets the job's alarm aside until it is next edited or [`Self::rearm`] is called.
+    pub fn snooze(&mut self, id: JobId) {
+        timers::next(&self[id]).map(|deadline| self.indexes.deadlines.remove(&(deadline, id)));
+    }
+
+    pub fn rearm(&mut self, id: JobId) {
+        self.indexes.deadlines.extend(timers::next(&self[id]).map(|deadline| (deadline, id)));
     }
 
     pub fn longest_finished(&self) -> Option<(Timestamp, JobId)> {

@@ -76,6 +76,8 @@ impl Cluster {
     pub(crate) fn wake(&mut self, id: JobId) {
         let Some((_, alarm)) = earliest(&self.jobs[id]) else { return };
         match alarm {
+            // A node that is away may have finished the job in time, or have had it frozen.
+            _ if self.awaits_news_of(id) => self.jobs.snooze(id),
             Alarm::Reconsider => self.reconsider(id),
             Alarm::MissedDeadline => self.end(id, Outcome::MissedDeadline, Exit::SUCCESS, None),
             Alarm::TimeLimit => self.end(id, Outcome::TimedOut, Exit::SUCCESS, None),

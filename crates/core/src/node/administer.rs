@@ -76,7 +76,13 @@ impl Cluster {
         reason: Bytes,
         by: Option<&str>,
     ) {
-        let outage = Outage { kind, reason, since: self.now, by: by.map(str::to_owned) };
+        let outage = Outage {
+            kind,
+            reason,
+            since: self.now,
+            by: by.map(str::to_owned),
+            ends_on_return: false,
+        };
         self.nodes.edit(name, &self.settings, |node| node.outage = Some(outage));
         self.scheduler.rouse();
     }
@@ -138,7 +144,7 @@ impl Cluster {
             let (allocated_cpus, allocated_memory_mb) = node.allocated();
             NodeStatus {
                 node: node.record.clone(),
-                responding: node.responding,
+                responding: node.has_reported,
                 features: node.features.clone(),
                 weight: node.weight,
                 partitions: node.partitions.clone(),

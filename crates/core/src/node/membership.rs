@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use drover_model::limits::{CPUS_PER_NODE, HOST_NAME_BYTES};
 use drover_model::{
-    Escaped, JobId, JobState, Node, NodeFacts, NodeName, OutageKind, Outcome, PartProblem, Refusal,
-    RefusalKind, RunId, StepKey,
+    Escaped, Exit, Hold, JobId, JobState, Node, NodeFacts, NodeName, OutageKind, Outcome,
+    PartProblem, Refusal, RefusalKind, Requeue, RunId, StepKey,
 };
 
 use crate::{Cluster, NodeCommand};
@@ -30,6 +30,7 @@ impl Cluster {
                     features: None,
                     weight: None,
                     comment: None,
+                    lease: Some(self.settings.lease),
                 };
                 self.nodes.insert(record, &self.settings);
             }
@@ -37,7 +38,10 @@ impl Cluster {
                 if node.record.facts.boot_id != facts.boot_id {
                     self.lose_node(name);
                 }
-                self.nodes.edit(name, &self.settings, |record| record.facts = facts);
+                self.nodes.edit(name, &self.settings, |record| {
+                    record.facts = facts;
+                    record.outage.take_if(|outage| outage.ends_on_return);
+                });
             }
         }
         let known_steps: BTreeSet<StepKey> = steps.iter().copied().collect();
@@ -77,7 +81,7 @@ impl Cluster {
     /// Its jobs carry on: silence does not say that they have stopped.
     pub fn node_disconnected(&mut self, name: &NodeName) {
         let Some(node) = self.nodes.get_mut(name) else { return };
-        node.responding = false;
+        (node.responding, node.has_reported) = (false, false);
         if node.record.outage.as_ref().is_some_and(|outage| outage.kind == OutageKind::Down) {
             self.lose_node(name);
         }
@@ -102,8 +106,20 @@ impl Cluster {
         self.outbox.command(name, NodeCommand::ForgetRun(run));
     }
 
-    /// The job keeps the node until the processes do die, or the node is set down.
-    pub fn processes_unkillable(&mut self, name: &NodeName, reason: String) {
+    pub fn prolog_failed(&mut self, name: &NodeName, run: RunId, reason: String) {
+        self.node_unhealthy(name, reason);
+        if self.holds(run, name) {
+            // Held, as in Slurm: if the job is the cause, it would drain every node in turn.
+            let requeue = self.jobs[run.job]
+                .spec
+                .is_requeueable()
+                .then_some(Requeue { hold: Some(Hold::Requeue) });
+            self.end(run.job, Outcome::NodeFailed { node: name.clone() }, Exit::Code(1), requeue);
+        }
+    }
+
+    /// Drains the node, unless it is already out for another reason.
+    pub fn node_unhealthy(&mut self, name: &NodeName, reason: String) {
         if self.nodes.get(name).is_some_and(|node| node.record.outage.is_none()) {
             self.set_outage(name, OutageKind::Drain, reason.into(), None);
         }

@@ -1,6 +1,7 @@
 //! Nodes: who holds their resources, and what happens when they come and go.
 
 mod administer;
+mod lease;
 mod membership;
 mod state;
 mod table;

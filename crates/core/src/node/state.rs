@@ -9,6 +9,8 @@ use crate::schedule::{Occupants, Offer};
 pub struct NodeState {
     pub record: Node,
     pub responding: bool,
+    /// Whether the agent has, on this connection, said all that happened while it was away.
+    pub has_reported: bool,
     pub features: Vec<String>,
     pub weight: u32,
     pub partitions: Vec<String>,
@@ -30,6 +32,7 @@ impl NodeState {
         let mut node = Self {
             record,
             responding: false,
+            has_reported: false,
             features: Vec::new(),
             weight: 1,
             partitions: Vec::new(),
@@ -64,7 +67,7 @@ impl NodeState {
     }
 
     pub fn takes_work(&self) -> bool {
-        self.responding && self.record.outage.is_none() && self.stale_runs.is_empty()
+        self.has_reported && self.record.outage.is_none() && self.stale_runs.is_empty()
     }
 
     pub fn allocated(&self) -> (u32, u64) {

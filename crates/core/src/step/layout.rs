@@ -288,11 +288,17 @@ impl<'a> Layout<'a> {
             let (node, megabytes) = (&room.share.node, room.share.memory_mb);
             return RefusalKind::ImpossibleRequest.because(format!("the step needs more memory than the {megabytes} MB that job {id} has on {node}; ask for less"));
         }
-        let cpus: usize = rooms.iter().map(|room| room.cpus.len()).sum();
+        let nodes = self
+            .spec
+            .resources
+            .nodes
+            .map_or(usize::MAX, |count| count.max as usize)
+            .min(rooms.len());
+        let mut sizes: Vec<usize> = rooms.iter().map(|room| room.cpus.len()).collect();
+        sizes.sort();
+        let (cpus, each) = (sizes.iter().rev().take(nodes).sum::<usize>(), self.cpus_per_task);
         too_large(format!(
-            "the step's tasks, at {} CPUs each, do not fit the {cpus} CPUs that job {id} has on the {} nodes that the step may use; ask for fewer, or add --overcommit",
-            self.cpus_per_task,
-            rooms.len()
+            "the step's tasks, at {each} CPU(s) each, do not fit the {cpus} CPU(s) that job {id} has on {nodes} node(s); ask for fewer, or add --overcommit"
         ))
     }
 }

@@ -24,6 +24,8 @@ pub struct TestCluster {
 pub struct TestNode {
     pub facts: Option<NodeFacts>,
     pub connected: bool,
+    /// What its next heartbeat will say.
+    pub lapsed_millis: u64,
     /// Each with whether its end is the run's.
     pub running: BTreeMap<StepKey, bool>,
     pub launched: BTreeSet<StepKey>,
@@ -166,6 +168,9 @@ impl TestCluster {
         self.core.node_connected(&name.into(), facts, &runs, &steps).unwrap();
         self.commit();
         self.report(name);
+        let lapsed_millis = std::mem::take(&mut self.node(name).lapsed_millis);
+        self.core.heartbeat(&name.into(), Heartbeat { clock: 0, holds: Some(300), lapsed_millis });
+        self.commit();
     }
 
     pub fn disconnect(&mut self, name: &str) {
@@ -342,7 +347,9 @@ impl TestNode {
             NodeCommand::ForgetRun(run) => _ = (self.runs.remove(&run), self.cleared.remove(&run)),
             NodeCommand::Signal { .. }
             | NodeCommand::Notify { .. }
-            | NodeCommand::SetSuspended { .. } => {}
+            | NodeCommand::SetSuspended { .. }
+            | NodeCommand::GrantLease { .. }
+            | NodeCommand::LiftLease => {}
         }
     }
 

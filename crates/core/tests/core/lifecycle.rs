@@ -118,7 +118,7 @@ fn launch_that_never_reached_its_node_is_sent_again() {
 #[test]
 fn unkillable_process_drains_its_node() {
     let mut cluster = TestCluster::with_nodes(1);
-    cluster.core.processes_unkillable(&"n1".into(), "pid 7 (dd) will not die".into());
+    cluster.core.node_unhealthy(&"n1".into(), "pid 7 (dd) will not die".into());
     let job = cluster.submit(batch(|_| ()));
     assert_eq!(cluster.reason(job), WaitReason::NodesUnavailable(names("n1")));
     assert_eq!(

@@ -5,6 +5,7 @@
 mod dependencies;
 mod harness;
 mod invariants;
+mod leases;
 mod lifecycle;
 mod placement;
 mod steps;

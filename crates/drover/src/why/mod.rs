@@ -52,6 +52,10 @@ fn sentences(explanation: &Explanation, now: Timestamp) -> Vec<String> {
             EventKind::Ended(outcome) if event.run.attempt < job.attempt => {
                 format!("An earlier run {} at {at}.", ended::interruption(outcome)?)
             }
+            EventKind::Paused { node, millis } => format!(
+                "It stood frozen for {} seconds until {at}, because {node} could not reach the controller; that does not count against its limit.",
+                millis.div_ceil(1000)
+            ),
             EventKind::Warned { signal } => {
                 format!("It was warned of its time limit with signal {signal} at {at}.")
             }

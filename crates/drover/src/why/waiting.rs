@@ -57,7 +57,9 @@ fn held(explanation: &Explanation, hold: Hold) -> String {
     match hold {
         Hold::User => format!("it is held{by}; {release} lets it go"),
         Hold::Admin => format!("it is held{by}; an administrator's {release} lets it go"),
-        Hold::Requeue => format!("it was held when it was requeued; {release} lets it go"),
+        Hold::Requeue => format!(
+            "it was held when it was requeued, because a prolog failed, its node was lost while it might still be running, or it lost its node too often; {release} lets it go"
+        ),
     }
 }
 

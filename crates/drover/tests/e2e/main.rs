@@ -10,6 +10,7 @@ mod harness;
 mod lifecycle;
 mod personal;
 mod resources;
+mod site_scripts;
 mod tasks;
 mod timing;
 mod why;

@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 
-use drover_model::{Outcome, PartResult, RunId, StepId, StepKey};
+use drover_model::{Bytes, Outcome, PartResult, RunId, StepId, StepKey};
 use drover_wire::frame::{self, FrameBuffer, FrameError};
 use minicbor::{CborLen, Decode, Encode};
 
@@ -28,6 +28,13 @@ pub struct RunRecord {
     /// Why its steps are being ended, once they are.
     #[n(1)]
     pub ending: Option<Outcome>,
+    #[n(2)]
+    pub has_had_prolog: bool,
+    /// The variables for its epilog, if there is to be one.
+    #[n(3)]
+    pub epilog: Option<Vec<Bytes>>,
+    #[n(4)]
+    pub has_had_epilog: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -145,6 +152,14 @@ impl Ledger {
             .map_err(at_path(&fresh))?;
         (self.file, self.room) = (Some(file), bytes.len().max(SLACK_BYTES));
         Ok(())
+    }
+
+    pub fn edit_run(&mut self, run: RunId, change: impl FnOnce(&mut RunRecord)) {
+        let mut record = self.runs.get(&run).cloned().unwrap_or_default();
+        change(&mut record);
+        if self.runs.get(&run) != Some(&record) {
+            self.record(Entry::Run(run, Some(record)));
+        }
     }
 
     pub fn cgroups(&self) -> &[Cgroups] {

@@ -10,6 +10,7 @@ pub(crate) mod machine;
 mod node;
 mod pool;
 mod recovery;
+mod site_script;
 mod spool;
 mod streams;
 
@@ -18,9 +19,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use drover_link::{Door, Instruction, Listener, Uplink};
-use drover_model::{NodeName, PartResult, Refusal, StepKey};
+use drover_model::{
+    HEARTBEATS_MISSED, HEARTBEATS_PER_LEASE, NodeName, PartResult, Refusal, StepKey,
+};
 use drover_wire::Address;
-use drover_wire::agent::{Hello, Welcome};
+use drover_wire::agent::{Hello, Order, Welcome};
 use node::Node;
 use rustix::process::Resource;
 use spool::{Spool, SupervisorId};
@@ -79,6 +82,8 @@ enum Event {
     Swept(StepKey, PartResult),
     Unkillable(StepKey, String),
     Stream(streams::Request),
+    /// With the reason if it failed.
+    ScriptEnded(node::Script, Option<String>),
 }
 
 type Events = mpsc::UnboundedSender<Event>;
@@ -115,6 +120,7 @@ async fn serve(config: Config) -> Result<(), Error> {
             tokio::select! {
                 Some(event) = arrivals.recv() => node.handle(event),
                 _ = housekeeping.tick() => node.keep_house(),
+                () = tokio::time::sleep_until(node.next_duty()) => node.do_duties(),
             }
             while let Ok(event) = arrivals.try_recv() {
                 node.handle(event);
@@ -139,6 +145,10 @@ async fn serve(config: Config) -> Result<(), Error> {
     result
 }
 
+fn silence_allowed(lease: u32) -> Duration {
+    Duration::from_secs(lease.into()) / HEARTBEATS_PER_LEASE * HEARTBEATS_MISSED
+}
+
 async fn follow_controller(uplink: Uplink, events: Events) -> Refusal {
     loop {
         let (reply, hello) = oneshot::channel();
@@ -148,8 +158,13 @@ async fn follow_controller(uplink: Uplink, events: Events) -> Refusal {
             Ok(connection) => connection,
             Err(refusal) => return refusal,
         };
+        let mut patience = silence_allowed(welcome.lease);
         let _ = events.send(Event::Welcome(welcome));
-        while let Some(instruction) = incoming.next().await {
+        // A cut link says nothing, where a working one answers each heartbeat.
+        while let Ok(Some(instruction)) = tokio::time::timeout(patience, incoming.next()).await {
+            if let Instruction::Order(Order::GrantLease { seconds, .. }) = instruction {
+                patience = silence_allowed(seconds);
+            }
             let _ = events.send(Event::Instruction(instruction));
         }
     }

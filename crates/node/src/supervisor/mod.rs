@@ -204,6 +204,7 @@ impl Supervisor {
                 // The last agent's orders count, or the new one would have a step started again.
                 while self.hear_agent() {}
                 if purpose == Purpose::TakeOver {
+                    self.status.lease = self.part.as_ref().and_then(Part::lease);
                     caller.send(&self.status);
                 }
                 self.agent = caller.reassign(Source::Agent).is_ok().then_some(caller);
@@ -262,6 +263,7 @@ impl Supervisor {
             }
             (ToSupervisor::End(why), Some(part)) => part.end(tools, &why),
             (ToSupervisor::SetSuspended(suspended), Some(part)) => part.set_suspended(suspended),
+            (ToSupervisor::Lease(end), Some(part)) => part.renew_lease(end),
             (ToSupervisor::Notify(text), Some(part)) => part.notify(tools, &text),
             (ToSupervisor::Quit, Some(part)) => part.abandon(),
             (ToSupervisor::Start(_), Some(_)) => log("was given a step while it has one"),

@@ -9,6 +9,7 @@ use drover_wire::agent::Launch;
 use drover_wire::stream::StepSecret;
 use minicbor::{CborLen, Decode, Encode};
 
+use crate::lease::LeaseEnd;
 use crate::proctrack::Cgroups;
 
 /// The first frame on a connection to a supervisor's socket.
@@ -50,6 +51,8 @@ pub enum ToSupervisor {
     /// Kill whatever still runs, and exit.
     #[n(6)]
     Quit,
+    #[n(7)]
+    Lease(#[n(0)] LeaseEnd),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -84,6 +87,9 @@ pub struct Status {
     pub unkillable: Option<String>,
     #[n(4)]
     pub busy: bool,
+    /// Set while its part depends on the lease.
+    #[n(5)]
+    pub lease: Option<LeaseEnd>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -101,6 +107,8 @@ pub struct Assignment {
     /// Why the tasks cannot start. The supervisor tells the user, as it does for its own reasons.
     #[n(4)]
     pub obstacle: Option<String>,
+    #[n(5)]
+    pub lease: LeaseEnd,
 }
 
 /// What is the same for every step on a node.

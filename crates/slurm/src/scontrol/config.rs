@@ -52,6 +52,8 @@ fn entries(cluster: &ClusterStatus, context: &Context) -> Vec<(&'static str, Str
     } else {
         "linuxproc"
     };
+    let program =
+        |path: &Option<Bytes>| path.as_ref().map_or("(null)".to_owned(), Bytes::to_string);
     let mut entries = vec![
         ("BOOT_TIME", Value::Time(controller.started).to_text(context)),
         ("ClusterName", settings.cluster_name.clone()),
@@ -61,6 +63,12 @@ fn entries(cluster: &ClusterStatus, context: &Context) -> Vec<(&'static str, Str
         },
         ("DROVER_VERSION", controller.version.clone()),
         ("JobAcctGatherType", format!("jobacct_gather/{}", kind.trim_end_matches("proc"))),
+        ("Epilog", program(&settings.scripts.epilog)),
+        ("HealthCheckInterval", format!("{} sec", settings.scripts.health_check_interval)),
+        ("HealthCheckProgram", program(&settings.scripts.health_check)),
+        ("Prolog", program(&settings.scripts.prolog)),
+        ("PrologEpilogTimeout", settings.scripts.timeout.to_string()),
+        ("SlurmdTimeout", format!("{} sec", settings.lease)),
         ("KillWait", format!("{} sec", settings.kill_wait)),
         (
             "MailProg",

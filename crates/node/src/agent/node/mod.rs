@@ -1,8 +1,12 @@
 //! The agent's state, and what it reports as supervisors finish or die.
 
+mod heartbeat;
 mod orders;
+mod scripts;
 mod startup;
 mod upkeep;
+
+pub use scripts::Script;
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -35,6 +39,8 @@ pub struct Node {
     litter: Vec<Cgroups>,
     pool: Pool,
     streams: Streams,
+    lease: heartbeat::Lease,
+    scripts: scripts::Scripts,
     /// Kept to be reported again on a new connection.
     unkillable: Vec<(StepKey, String)>,
     uplink: Uplink,
@@ -65,6 +71,7 @@ impl Node {
                     self.sweep(step, pid);
                 }
             }
+            Event::ScriptEnded(script, failure) => self.script_ended(script, failure),
             Event::Swept(step, result) => self.finish_step(step, result),
             Event::Unkillable(step, reason) => self.report_unkillable(step, reason),
             Event::Stream(request) => {
@@ -74,7 +81,10 @@ impl Node {
         }
     }
 
-    fn welcome(&mut self, Welcome { cluster_name, kill_wait, unkillable_wait, .. }: Welcome) {
+    fn welcome(&mut self, welcome: Welcome) {
+        let Welcome { cluster_name, kill_wait, unkillable_wait, lease, scripts, .. } = welcome;
+        self.lease.set_length(lease);
+        self.scripts.settings = scripts;
         self.site = Site { cluster_name, kill_wait, unkillable_wait, ..self.site.clone() };
         self.is_welcome = true;
         for (&step, record) in self.ledger.steps() {
@@ -82,11 +92,15 @@ impl Node {
                 self.report(Report::StepEnded { step, result: result.clone() });
             }
         }
-        self.ledger.runs().keys().for_each(|&run| self.report_if_cleared(run));
+        self.report_unhealthy(None);
+        for run in self.ledger.runs().keys().copied().collect::<Vec<_>>() {
+            self.report_if_cleared(run);
+        }
         for (step, reason) in &self.unkillable {
             self.report(Report::Unkillable { run: step.run, reason: reason.clone() });
         }
         self.report_load();
+        self.send_heartbeat();
     }
 
     fn hear(&mut self, id: SupervisorId, message: FromSupervisor) {
@@ -112,9 +126,7 @@ impl Node {
         if matches!(record, Some(StepRecord::Running { ends_run: true, .. })) {
             let others = self.running_steps(step.run).filter(|&(other, _)| other != step);
             others.for_each(|(_, id)| self.pool.send(id, ToSupervisor::End(Outcome::JobEnded)));
-            let mut run = self.ledger.runs().get(&step.run).cloned().unwrap_or_default();
-            run.ending.get_or_insert(Outcome::JobEnded);
-            self.ledger.record(Entry::Run(step.run, Some(run)));
+            self.ledger.edit_run(step.run, |run| _ = run.ending.get_or_insert(Outcome::JobEnded));
         }
         self.ledger.record(Entry::Step(step, Some(StepRecord::Ended(result.clone()))));
         self.unkillable.retain(|(stuck, _)| *stuck != step);
@@ -154,9 +166,9 @@ impl Node {
         }
     }
 
-    fn report_if_cleared(&self, run: RunId) {
+    fn report_if_cleared(&mut self, run: RunId) {
         let is_ending = self.ledger.runs().get(&run).is_some_and(|record| record.ending.is_some());
-        if is_ending && self.running_steps(run).next().is_none() {
+        if is_ending && self.running_steps(run).next().is_none() && self.scripts_are_done(run) {
             self.report(Report::RunCleared(run));
         }
     }

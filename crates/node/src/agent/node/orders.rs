@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::Node;
 use crate::agent::binding;
 use crate::agent::ledger::{Entry, StepRecord};
+use crate::lease::LeaseEnd;
 use crate::proctrack::Limits;
 use crate::supervisor::protocol::{Assignment, ToSupervisor};
 use drover_model::{JobId, Outcome, PartProblem, PartResult, RunId, SignalTarget, StepId, StepKey};
@@ -33,17 +34,21 @@ impl Node {
             Order::EndStep { step, why } => match self.streams.holder_of(step) {
                 Some(id) => self.pool.send(id, ToSupervisor::End(why)),
                 None if self.ledger.steps().contains_key(&step) => {}
-                None => self.finish_step(step, PartResult::default()),
+                None => {
+                    self.scripts.withdraw(step);
+                    self.finish_step(step, PartResult::default());
+                }
             },
-            Order::EndRun { run, why } => {
+            Order::EndRun { run, why, job } => {
+                job.inspect(|job| self.plan_epilog(job));
                 self.end_run(run, why);
                 self.report_if_cleared(run);
             }
-            Order::SetSuspended { run, suspended } => {
-                for (_, id) in self.running_steps(run) {
-                    self.pool.send(id, ToSupervisor::SetSuspended(suspended));
-                }
+            Order::SetSuspended { run, suspended } => self.set_suspended(run, suspended),
+            Order::GrantLease { clock, seconds } => {
+                self.take_lease(LeaseEnd::after(clock, seconds), Some(seconds))
             }
+            Order::LiftLease => self.take_lease(LeaseEnd::LIFTED, None),
             Order::Notify { run, text } => {
                 if let Some((_, id)) = self.running_steps(run).next() {
                     self.pool.send(id, ToSupervisor::Notify(text));
@@ -64,7 +69,14 @@ impl Node {
         }
     }
 
-    fn launch(&mut self, launch: Box<Launch>) {
+    pub(super) fn set_suspended(&mut self, run: RunId, suspended: bool) {
+        self.scripts.note_suspension(run, suspended);
+        for (_, id) in self.running_steps(run) {
+            self.pool.send(id, ToSupervisor::SetSuspended(suspended));
+        }
+    }
+
+    pub(super) fn launch(&mut self, launch: Box<Launch>) {
         let (step, ends_run) = (launch.step.key, launch.ends_run);
         if self.ledger.steps().contains_key(&step) {
             return;
@@ -72,6 +84,7 @@ impl Node {
         if self.ledger.runs().get(&step.run).is_some_and(|run| run.ending.is_some()) {
             return self.finish_step(step, PartResult::default());
         }
+        let Some(launch) = self.after_prolog(launch) else { return };
         if let Err(error) = self.hand_over(launch) {
             tracing::warn!("cannot start step {step}: {error}");
             let problem =
@@ -102,7 +115,14 @@ impl Node {
         ));
         self.ledger.commit().inspect_err(|_| self.pool.put_back(supervisor))?;
         let (site, cgroups) = (self.site.clone(), self.ledger.cgroups_of(step.run));
-        let assignment = Assignment { launch, site, cgroups, bindings, obstacle };
+        let assignment = Assignment {
+            launch,
+            site,
+            cgroups,
+            bindings,
+            obstacle,
+            lease: self.lease.for_new_step(),
+        };
         self.pool.send(supervisor, ToSupervisor::Start(Box::new(assignment)));
         self.streams.insert(step, supervisor, secret);
         self.streams.announce(&self.spool, step);
@@ -137,12 +157,8 @@ impl Node {
     }
 
     fn end_run(&mut self, run: RunId, why: Outcome) {
-        let mut record = self.ledger.runs().get(&run).cloned().unwrap_or_default();
         self.end_steps(run, &why);
-        if record.ending.is_none() {
-            record.ending = Some(why);
-            self.ledger.record(Entry::Run(run, Some(record)));
-        }
+        self.ledger.edit_run(run, |record| _ = record.ending.get_or_insert(why));
     }
 
     pub(super) fn end_steps(&self, run: RunId, why: &Outcome) {

@@ -54,6 +54,8 @@ impl Node {
             prepared: HashSet::new(),
             litter: Vec::new(),
             streams: Streams::default(),
+            lease: super::heartbeat::Lease::none(),
+            scripts: super::scripts::Scripts::default(),
             unkillable: Vec::new(),
             is_welcome: false,
             config,
@@ -87,6 +89,7 @@ impl Node {
     }
 
     fn catch_up(&mut self, id: SupervisorId, status: Status) {
+        self.lease.end = self.lease.end.into_iter().chain(status.lease).min();
         if let Some((step, secret)) = status.step {
             self.streams.insert(step, id, secret);
         }

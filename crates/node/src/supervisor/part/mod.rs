@@ -3,6 +3,7 @@
 //! The result is reported only when the container is empty and the part's files are written.
 //! The part is spent, and the supervisor free, when its client also has all of the output.
 
+mod fence;
 mod orders;
 mod start;
 
@@ -60,6 +61,8 @@ pub struct Part {
     escalation: Escalation,
     told_to_end: bool,
     suspended: bool,
+    /// Frozen because the lease has run out.
+    fenced: bool,
     freeze_at: Option<Instant>,
     dismiss_scribes_at: Option<Instant>,
     problem: Option<PartProblem>,
@@ -134,8 +137,12 @@ impl Part {
     pub fn deadline(&self) -> Option<Instant> {
         match self.phase {
             Phase::Opening | Phase::Running | Phase::Emptying => {
-                let deadlines =
-                    [self.escalation.deadline(), self.freeze_at, Some(self.accounts.next_sample())];
+                let deadlines = [
+                    self.escalation.deadline(),
+                    self.freeze_at,
+                    self.fence_at(),
+                    Some(self.accounts.next_sample()),
+                ];
                 deadlines.into_iter().flatten().min()
             }
             Phase::Writing => self.dismiss_scribes_at,
@@ -150,6 +157,7 @@ impl Part {
     /// Does whatever the events of this turn, or the time, have made due.
     pub fn advance(&mut self, tools: &mut Tools, news: &mut Vec<FromSupervisor>) {
         let now = Instant::now();
+        self.fence_if_due();
         self.launch_when_ready(tools);
         if self.phase == Phase::Running && self.living_tasks == 0 {
             if self.ended.is_none() {

@@ -39,6 +39,11 @@ impl Part {
         if *why == Outcome::Abandoned {
             self.stdio.detach();
         }
+        if self.lease_is_out() {
+            // Another attempt may be running by now, and writing to the same files.
+            self.told_to_end = true;
+            return self.signal(libc::SIGKILL as u8, false);
+        }
         if std::mem::replace(&mut self.told_to_end, true) {
             return;
         }
@@ -66,7 +71,7 @@ impl Part {
         self.freeze_at = suspended.then(|| Instant::now() + SUSPEND_WARNING);
         if suspended {
             complain("suspend the step", self.container().signal(Signal::TSTP));
-        } else {
+        } else if !self.fenced {
             complain("resume the step", self.container().thaw());
             complain("resume the step", self.container().signal(Signal::CONT));
         }

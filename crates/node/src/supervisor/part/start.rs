@@ -37,6 +37,7 @@ impl Part {
             escalation: Escalation::new(site.kill_wait, site.unkillable_wait),
             told_to_end: false,
             suspended: false,
+            fenced: false,
             freeze_at: None,
             dismiss_scribes_at: None,
             problem: None,
@@ -66,7 +67,7 @@ impl Part {
 
     pub(super) fn launch_when_ready(&mut self, tools: &mut Tools) {
         let is_ready = self.stdio.scribes.iter().all(|scribe| scribe.is_ready || scribe.is_brief);
-        if self.phase != Phase::Opening || !is_ready || self.suspended {
+        if self.phase != Phase::Opening || !is_ready || self.suspended || self.lease_is_out() {
             return;
         }
         let Some(launcher) = &self.launcher else { return };
