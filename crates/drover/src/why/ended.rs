@@ -45,7 +45,7 @@ pub fn details(job: &Job, ending: &Ending, now: Timestamp) -> Vec<String> {
     let mut lines = vec![match job.run() {
         None => format!("It left the queue at {at}, and never ran."),
         Some(_) => format!(
-            "It had {} for {}, until {at}.",
+            "It held {} for {}, until {at}.",
             hostlist::compress(job.nodes()),
             length(job.elapsed(now))
         ),
