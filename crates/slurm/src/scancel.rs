@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 
 use drover_client::Client;
-use drover_model::{JobAction, JobFilter, JobRef, Refusal, RefusalKind, SignalTarget, StepId};
+use drover_model::{Job, JobAction, JobFilter, JobRef, Refusal, RefusalKind, SignalTarget, StepId};
 
 use crate::failure::{Failure, wording};
 use crate::options::{Arity, Grammar, Opt, Section, Value};
@@ -147,7 +147,7 @@ impl Settings {
             } else {
                 Vec::new()
             };
-            for job in listed.iter().map(|job| job.reference()).chain(filter.jobs.iter().cloned()) {
+            for job in listed.iter().map(Job::reference).chain(filter.jobs.iter().cloned()) {
                 report::note(format_args!(
                     "{verb} {} {job}{suffix}",
                     step.map_or("job", |_| "step")
@@ -178,11 +178,7 @@ impl Settings {
         matches!(refusal.kind, UnknownJob | UnknownStep | JobFinished) && (self.quiet || ends_job)
     }
 
-    fn active(
-        &self,
-        client: &Client,
-        mut filter: JobFilter,
-    ) -> Result<Vec<drover_model::Job>, Failure> {
+    fn active(&self, client: &Client, mut filter: JobFilter) -> Result<Vec<Job>, Failure> {
         if filter.states.is_empty() {
             filter.states = state::ACTIVE.to_vec();
         }

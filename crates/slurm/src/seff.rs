@@ -11,8 +11,8 @@ use crate::failure::Failure;
 use crate::options::{Grammar, Opt, Section, Value};
 use crate::output::{self, Context, DurationStyle, duration};
 use crate::records::account::Account;
+use crate::records::job_facts;
 use crate::records::usage::{Metric, Statistic};
-use crate::records::{job_facts, state};
 use crate::sampling;
 use crate::selection::Target;
 
@@ -88,7 +88,7 @@ fn write_report(
     writeln!(out, "Cluster: {}", context.cluster)?;
     let names = format!("{}/{}", job.owner.name, context.group_name(job.owner.gid));
     writeln!(out, "User/Group: {}", Escaped(names.as_bytes()))?;
-    let state = state::names(row.code()).0;
+    let state = row.code().name();
     match row.ending() {
         Some(_) => writeln!(out, "State: {state} (exit code {})", row.exit_code().status)?,
         None => writeln!(out, "State: {state}")?,

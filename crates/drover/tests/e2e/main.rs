@@ -9,6 +9,7 @@ mod examples;
 mod harness;
 mod lifecycle;
 mod personal;
+mod querying;
 mod resources;
 mod site_scripts;
 mod tasks;

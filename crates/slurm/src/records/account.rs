@@ -135,7 +135,7 @@ impl Account {
             {
                 StateCode::Cancelled
             }
-            Some(outcome) => outcome.code(),
+            Some(outcome) => self.step.as_ref().map_or(outcome.code(), Step::code),
         }
     }
 
@@ -200,7 +200,7 @@ impl Account {
 }
 
 fn state_text<'a>(row: &Account, _: &Context) -> V<'a> {
-    let name = state::names(row.code()).0;
+    let name = row.code().name();
     row.cancelled_by().map_or(V::word(name), |uid| V::word(format!("{name} by {uid}")))
 }
 

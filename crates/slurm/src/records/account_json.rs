@@ -5,9 +5,9 @@ use serde_json::{Value as Json, json};
 
 use super::account::{Account, SACCT};
 use super::job_facts as facts;
+use super::job_json;
 use super::step::layout;
 use super::tres::Tres;
-use super::{job_json, state};
 use crate::output::Context;
 use crate::output::json::{self, number};
 
@@ -20,7 +20,7 @@ pub fn job(row: &Account, steps: &[Account], context: &Context) -> Json {
     };
     let mut object = json::record(row, &SACCT, context);
     object["job_id"] = job.id.0.into();
-    object["state"]["current"] = json!([state::names(row.code()).0]);
+    object["state"]["current"] = json!([row.code().name()]);
     object["exit_code"] = job_json::exit_code(row.ending().map(|_| row.exit_code()));
     object["derived_exit_code"] = job_json::exit_code(Some(facts::derived_exit_code(job)));
     object["array"] = json!({
@@ -55,7 +55,7 @@ fn step(row: &Account, step: &Step, context: &Context) -> Json {
     });
     let mut object = json!({
         "step": {"id": step.key.to_string(), "name": String::from_utf8_lossy(&step.spec.name)},
-        "state": [state::names(row.code()).0],
+        "state": [row.code().name()],
         "exit_code": job_json::exit_code(row.ending().map(|_| row.exit_code())),
         "time": {
             "start": time(row.start()),

@@ -54,8 +54,8 @@ const IDENTITY: &[F] = &[
 
 #[rustfmt::skip]
 const STATE: &[F] = &[
-    F::new("State", "STATE", |job, _| V::word(state::names(job.code()).0)).letter('T').json(List("job_state")),
-    F::new("StateCompact", "ST", |job, _| V::word(state::names(job.code()).1)).letter('t'),
+    F::new("State", "STATE", |job, _| V::word(job.code().name())).letter('T').json(List("job_state")),
+    F::new("StateCompact", "ST", |job, _| V::word(state::short_name(job.code()))).letter('t'),
     F::new("Reason", "REASON", |job, _| V::word(state::reason(job))).letter('r').json(Text("state_reason")),
     F::new("ReasonList", "NODELIST(REASON)", |job, _| facts::nodes_or_reason(job)).letter('R'),
     F::new("Dependency", "DEPENDENCY", facts::dependency).letter('E').json(Text("dependency")),

@@ -24,7 +24,10 @@ fn is_unsplit(job: &Job, context: &Context) -> bool {
 /// `3`, or `1-4,7%2`.
 pub fn task_list(job: &Job, context: &Context) -> Option<String> {
     let part = job.array.as_ref()?;
-    let mut list = part.tasks.to_string();
+    let tasks = &part.tasks;
+    // Slurm writes a stride, as in `0-20:2`, only for a list that is both long and wide.
+    let strided = tasks.len() > 5 && tasks.last()? - tasks.first()? > 10;
+    let mut list = if strided { tasks.to_string() } else { tasks.ranges().to_string() };
     if let Some(longest) = context.longest_index_list.filter(|&longest| list.len() > longest) {
         list.truncate(longest.saturating_sub(3));
         list.push_str("...");

@@ -2,21 +2,20 @@
 
 use drover_model::{Exit, Hold, Job, Outcome, StateCode, WaitReason};
 
-/// The long and short name of each state.
-pub fn names(code: StateCode) -> (&'static str, &'static str) {
+pub fn short_name(code: StateCode) -> &'static str {
     match code {
-        StateCode::Pending => ("PENDING", "PD"),
-        StateCode::Running => ("RUNNING", "R"),
-        StateCode::Suspended => ("SUSPENDED", "S"),
-        StateCode::Completing => ("COMPLETING", "CG"),
-        StateCode::Completed => ("COMPLETED", "CD"),
-        StateCode::Cancelled => ("CANCELLED", "CA"),
-        StateCode::Failed => ("FAILED", "F"),
-        StateCode::Timeout => ("TIMEOUT", "TO"),
-        StateCode::NodeFail => ("NODE_FAIL", "NF"),
-        StateCode::OutOfMemory => ("OUT_OF_MEMORY", "OOM"),
-        StateCode::Deadline => ("DEADLINE", "DL"),
-        StateCode::Requeued => ("REQUEUED", "RQ"),
+        StateCode::Pending => "PD",
+        StateCode::Running => "R",
+        StateCode::Suspended => "S",
+        StateCode::Completing => "CG",
+        StateCode::Completed => "CD",
+        StateCode::Cancelled => "CA",
+        StateCode::Failed => "F",
+        StateCode::Timeout => "TO",
+        StateCode::NodeFail => "NF",
+        StateCode::OutOfMemory => "OOM",
+        StateCode::Deadline => "DL",
+        StateCode::Requeued => "RQ",
     }
 }
 
@@ -65,10 +64,11 @@ pub fn parse_list(list: &str) -> Result<Vec<StateCode>, String> {
         };
         if word.eq_ignore_ascii_case("all") {
             codes.extend(EVERY);
-        } else if let Some(&code) = EVERY.iter().find(|&&code| is(names(code))) {
+        } else if let Some(&code) = EVERY.iter().find(|&&code| is((code.name(), short_name(code))))
+        {
             codes.push(code);
         } else if !NEVER_ENTERED.iter().copied().any(is) {
-            let known: Vec<_> = EVERY.iter().map(|&code| names(code).0).collect();
+            let known: Vec<_> = EVERY.iter().map(|&code| code.name()).collect();
             return Err(format!(
                 "Invalid job state specified: {word:?}; the states are {}",
                 known.join(",")

@@ -6,7 +6,6 @@ use drover_client::JobWithSteps;
 use drover_model::{Job, NodeDistribution, Step, StepId};
 
 use super::job_facts as facts;
-use super::state;
 use super::tres::Tres;
 use crate::output::json::Key::{Count, List, Minutes, Number, Text};
 use crate::output::{Context, Field, Table, Value as V};
@@ -36,6 +35,7 @@ impl JobStep {
 pub fn layout(step: &Step) -> &'static str {
     match (step.key.step, step.spec.resources.distribution.as_ref().map(|chosen| &chosen.nodes)) {
         (StepId::Batch, _) => "Unknown",
+        (_, None) if step.task_count() as usize <= step.parts.len() => "Cyclic",
         (_, None | Some(NodeDistribution::Block)) => "Block",
         (_, Some(NodeDistribution::Cyclic)) => "Cyclic",
         (_, Some(NodeDistribution::Plane(_))) => "Plane",
@@ -56,7 +56,7 @@ const FIELDS: &[F] = &[
     }).json(Count("array_job_id")),
     F::new("ArrayTaskID", "ARRAY_TASK_ID", |row, _| V::number_or(row.job.array_task(), "N/A")).json(Count("array_task_id")),
     F::new("StepName|Name", "NAME", |row, _| V::text(&row.step.spec.name)).letter('j').json(Text("name")),
-    F::new("StepState|State", "STATE", |row, _| V::word(state::names(row.job.code()).0)).json(List("state")),
+    F::new("StepState|State", "STATE", |row, _| V::word(row.job.code().name())).json(List("state")),
     F::new("UserName", "USER", |row, _| V::word(&row.job.owner.name)).letter('u').json(Text("user")),
     F::new("UserID", "UID", |row, _| V::number(row.job.owner.uid)).letter('U').json(Count("user_id")),
     F::new("Cluster", "CLUSTER", |_, c| V::word(&c.cluster)).json(Text("cluster")),

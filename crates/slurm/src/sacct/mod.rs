@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::io::Write;
 
 use drover_client::{Client, JobWithSteps};
-use drover_model::{Job, JobKind, Timestamp};
+use drover_model::{Job, JobKind, RefusalKind, Timestamp};
 use drover_wire::call::{History, Reply, Request};
 
 use crate::failure::Failure;
@@ -131,12 +131,21 @@ fn write_script(
     job: &Job,
     context: &Context,
 ) -> Result<(), Failure> {
-    let script = match job.spec.kind {
-        JobKind::Batch => match client.call(Request::Script(job.reference()))? {
-            Reply::Script(script) => script,
-            _ => return Err(drover_client::Error::UnexpectedReply.into()),
-        },
-        _ => "NONE\n".into(),
+    let is_batch = job.spec.kind == JobKind::Batch;
+    let script = match is_batch.then(|| client.call(Request::Script(job.reference()))) {
+        Some(Ok(Reply::Script(script))) => script,
+        Some(Ok(_)) => return Err(drover_client::Error::UnexpectedReply.into()),
+        Some(Err(error)) if error.refusal_kind() != Some(RefusalKind::UnknownJob) => {
+            return Err(error.into());
+        }
+        Some(Err(_)) => {
+            report::warning(format_args!(
+                "job {} has left the queue, and its script is no longer kept",
+                job.reference()
+            ));
+            "NONE\n".into()
+        }
+        None => "NONE\n".into(),
     };
     writeln!(out, "Batch Script for {}\n{:-<80}", job_facts::display_id(job, context), "")?;
     out.write_all(&script)?;

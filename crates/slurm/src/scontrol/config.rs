@@ -15,7 +15,7 @@ const FIXED: &[(&str, &str)] = &[
     ("AccountingStorageEnforce", "none"),
     ("AccountingStorageTRES", "cpu,mem,node,billing,fs/disk,pages"),
     ("AccountingStorageType", "accounting_storage/slurmdbd"),
-    ("AccountingStoreFlags", "job_comment,job_script"),
+    ("AccountingStoreFlags", "job_comment"),
     ("DependencyParameters", "(null)"),
     ("EnforcePartLimits", "ALL"),
     ("FirstJobId", "1"),

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use drover_client::{Error, Patience};
 use drover_model::{
-    Bytes, JobAction, JobFilter, JobRef, JobState, RefusalKind, StateCode, hostlist,
+    Bytes, Job, JobAction, JobFilter, JobRef, JobState, RefusalKind, StateCode, hostlist,
 };
 use drover_wire::call::{Reply, Request};
 
@@ -15,6 +15,7 @@ use super::{Session, abbreviates, assignment, usage};
 use crate::failure::{Failure, wording};
 use crate::options::Value;
 use crate::output::{self, DurationStyle, Stdout, duration};
+use crate::records::state;
 use crate::report;
 use crate::selection::Target;
 
@@ -49,18 +50,24 @@ fn one_id(word: &[u8]) -> Result<JobRef, Failure> {
 
 /// Reports each job that the action was refused for. A name that matches no job is an error.
 pub fn act(session: &Session, filter: JobFilter, action: JobAction) -> Result<(), Failure> {
-    let name = filter.names.first().cloned();
-    let Reply::Acted { changed, refused } =
-        session.client()?.call(Request::Act { filter, action })?
-    else {
+    let client = session.client()?;
+    let request = Request::Act { filter: filter.clone(), action: action.clone() };
+    let Reply::Acted { changed, refused } = client.call(request)? else {
         return Err(Error::UnexpectedReply.into());
     };
+    if let Some(name) = filter.names.first().filter(|_| changed == 0) {
+        // The controller gives its reasons only for jobs that are named by id.
+        let named = client.jobs(JobFilter { states: state::ACTIVE.to_vec(), ..filter.clone() })?;
+        if named.is_empty() {
+            return Err(invalid_id(name));
+        }
+        let jobs = named.iter().map(Job::reference).collect();
+        return act(session, JobFilter { jobs, ..JobFilter::default() }, action);
+    }
     if session.verbose {
         report::note(format_args!("{changed} job records changed"));
     }
-    let mut outcome = name
-        .filter(|_| changed == 0 && refused.is_empty())
-        .map_or(Ok(()), |name| Err(invalid_id(name)));
+    let mut outcome = Ok(());
     for (job, refusal) in refused {
         let phrase = if refusal.kind == RefusalKind::JobFinished {
             "Job has already finished"
@@ -116,7 +123,7 @@ pub fn requeue(session: &Session, words: &[Bytes], hold: bool) -> Result<(), Fai
             let filter = JobFilter { jobs: all_ids(words)?, ..JobFilter::default() };
             let mut jobs = session.client()?.jobs(filter)?;
             jobs.retain(|job| !matches!(job.code(), StateCode::Completed | StateCode::Pending));
-            let jobs: Vec<JobRef> = jobs.iter().map(|job| job.reference()).collect();
+            let jobs: Vec<JobRef> = jobs.iter().map(Job::reference).collect();
             if jobs.is_empty() {
                 return Ok(());
             }
