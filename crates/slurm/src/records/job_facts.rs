@@ -132,7 +132,7 @@ pub fn start_time(job: &Job, now: Timestamp) -> Option<Timestamp> {
 pub fn end_time<'a>(job: &Job, context: &Context) -> Value<'a> {
     let expected = || Some(start_time(job, context.now)?.plus_seconds(job.time_limit.seconds()?));
     let end = job.ending().map(|ending| ending.at).or(job.limit_expires()).or_else(expected);
-    Value::time_or(end, if job.run().is_some() { "NONE" } else { "N/A" })
+    Value::time_or(end, start_time(job, context.now).map_or("N/A", |_| "NONE"))
 }
 
 pub fn eligible_time(job: &Job) -> Option<Timestamp> {

@@ -56,7 +56,7 @@ const FIELDS: &[F] = &[
     }).json(Count("array_job_id")),
     F::new("ArrayTaskID", "ARRAY_TASK_ID", |row, _| V::number_or(row.job.array_task(), "N/A")).json(Count("array_task_id")),
     F::new("StepName|Name", "NAME", |row, _| V::text(&row.step.spec.name)).letter('j').json(Text("name")),
-    F::new("StepState|State", "STATE", |row, _| V::word(row.job.code().name())).json(List("state")),
+    F::new("StepState|State", "STATE", |row, _| V::word(row.step.code().name())).json(List("state")),
     F::new("UserName", "USER", |row, _| V::word(&row.job.owner.name)).letter('u').json(Text("user")),
     F::new("UserID", "UID", |row, _| V::number(row.job.owner.uid)).letter('U').json(Count("user_id")),
     F::new("Cluster", "CLUSTER", |_, c| V::word(&c.cluster)).json(Text("cluster")),

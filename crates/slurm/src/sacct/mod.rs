@@ -43,7 +43,10 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8, Failure> {
     let client = Client::discover()?;
     context.cluster = settings.clusters.name(&client, settings.json || layout.shows("Cluster"))?;
     let mut entries = settings.selection.list(&client, Some(history), !settings.jobs_only)?;
-    entries.sort_by_cached_key(|entry| job_facts::id_rank(&entry.job));
+    // An array's tasks come in order of index, and those that were never split off come last.
+    entries.sort_by_cached_key(|JobWithSteps { job, .. }| {
+        (job.submitted.seconds(), job.family(), job.array_task().unwrap_or(u32::MAX))
+    });
     let rows = entries
         .into_iter()
         .flat_map(|entry| split(entry, settings.each_task))

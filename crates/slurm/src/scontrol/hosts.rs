@@ -10,17 +10,16 @@ use crate::output::Stdout;
 use crate::{report, selection};
 
 pub fn expand(out: &mut Stdout, lists: &[Bytes]) -> Result<(), Failure> {
-    let of_job = ["SLURM_JOB_NODELIST", "SLURM_NODELIST"]
-        .into_iter()
-        .find_map(std::env::var_os)
-        .map(Bytes::from);
+    let of_job = std::env::var_os("SLURM_NODELIST").map(Bytes::from);
     let mut names = Vec::new();
     for list in if lists.is_empty() { of_job.as_slice() } else { lists } {
         names.extend(Value(list).hosts().map_err(invalid)?);
     }
     if names.is_empty() {
         // The status stays 0, as in Slurm, for scripts that also run outside a job.
-        report::error("host list is empty");
+        report::error(
+            "host list is empty; give one, or run this in a job, which sets SLURM_NODELIST",
+        );
     }
     Ok(names.iter().try_for_each(|name| writeln!(out, "{}", Escaped(name.as_bytes())))?)
 }

@@ -160,7 +160,9 @@ fn update_nodes(
     let nodes: Vec<NodeName> = if list.value.0.eq_ignore_ascii_case(b"all") {
         known.iter().map(|status| status.node.name.clone()).collect()
     } else {
-        list.parse(|value| value.hosts())?
+        list.parse(|value| {
+            Ok(Some(value.hosts()?).filter(|names| !names.is_empty()).ok_or("name a node")?)
+        })?
     };
     let mut reason = || {
         let position = changes.iter().position(|change| matches!(change, NodeChange::Reason(_)));
@@ -193,7 +195,12 @@ fn update_nodes(
                 )
             };
             let out: Vec<NodeName> = nodes.iter().filter(applies).cloned().collect();
-            send(session, Request::UpdateNodes { nodes: out, changes: vec![NodeChange::Resume] })?;
+            if !out.is_empty() {
+                send(
+                    session,
+                    Request::UpdateNodes { nodes: out, changes: vec![NodeChange::Resume] },
+                )?;
+            }
         }
         None if changes.is_empty() => return Err(nothing_to_change()),
         None => {}
