@@ -88,7 +88,7 @@ fn listpids_and_pidinfo_know_a_daemon() {
             "{listed}"
         );
         let found = cluster.output("drover scontrol pidinfo $(<daemon.pid)");
-        assert!(found.contains(&format!("ob id {job} ")), "{found}");
+        assert!(found.contains(&format!("JobId={job} ")), "{found}");
     });
 }
 
@@ -212,4 +212,68 @@ fn root_opens_no_path_for_a_user() {
     assert_eq!(cluster.output("ls closed"), "true");
     let line = "sbatch -QW -o mine --wrap 'id -u; stat -c %u.%a $0; srun sh -c \"id -G >/dev/stdout\"'; cat mine";
     assert_eq!(cluster.run_as(USER, line).succeeded(), format!("{USER}\n{USER}.500\n{USER}"));
+}
+
+/// Container runtimes hide `clone3` in this way.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn jobs_are_contained_where_clone3_is_filtered() {
+    let filter = "#!/usr/bin/perl
+        $code = pack('(SCCL)*', 0x20, 0, 0, 0, 0x15, 0, 1, 435, 6, 0, 0, 0x50026, 6, 0, 0, 0x7fff0000);
+        $program = pack('S x6 P', 4, $code);
+        ($prctl, $no_new_privileges, $seccomp) = (157, 38, 22);
+        syscall($prctl, $no_new_privileges, 1, 0, 0, 0) == 0 or die $!;
+        syscall($prctl, $seccomp, 2, $program) == 0 or die $!;
+        exec @ARGV";
+    let cluster = Cluster::not_started();
+    cluster.script("without-clone3", filter);
+    cluster.script("daemonise", DAEMONISE);
+    cluster.output("./without-clone3 drover up --dir \"$CLUSTER\"");
+    let line =
+        "srun ./daemonise sh -c '[ $SLURM_TASK_PID = $$ ] && grep ^Seccomp: /proc/self/status'";
+    assert_eq!(cluster.output(line), "Seccomp:\t2");
+    assert_daemon_is_gone(&cluster);
+}
+
+#[test]
+fn each_task_of_an_array_runs_once_however_often_its_agent_is_killed() {
+    let cluster = Cluster::start_with("--nodes 1 --cpus 8 --memory 4000");
+    let job = cluster.submit("-a 1-300 -o /dev/null --wrap 'echo $SLURM_ARRAY_TASK_ID >>runs'");
+    for progress in (20..300).step_by(40) {
+        wait_until("more tasks have run", || cluster.read("runs").lines().count() >= progress);
+        cluster.kill(&["n1"]);
+        wait_until("the agent is dead", || cluster.pid("n1").is_none());
+        cluster.up("");
+    }
+    assert_eq!(cluster.finish(job, "State"), ["COMPLETED"; 300].join("\n"));
+    assert_eq!(cluster.output("sort -n runs"), cluster.output("seq 300"));
+}
+
+#[test]
+fn an_agent_restarted_from_another_cgroup_still_controls_its_jobs() {
+    let origin = drover_node::proctrack::origin::unified();
+    if lacks_root() || lacks("cgroup v2", origin.is_some()) {
+        return;
+    }
+    let cluster = Cluster::start_with("--nodes 1 --cpus 4 --memory 4000");
+    let job = cluster.submit("--wrap './gate a; srun grep ^0:: /proc/self/cgroup >step; ./gate b'");
+    cluster.await_gate("a");
+    cluster.kill(&["n1"]);
+    wait_until("the agent is dead", || cluster.pid("n1").is_none());
+    let elsewhere = origin.unwrap().join(format!("drover-test-{}-elsewhere", std::process::id()));
+    let enter = format!("mkdir {0}; echo $$ >{0}/cgroup.procs", elsewhere.display());
+    cluster.output(&format!("{enter}; drover up --dir \"$CLUSTER\""));
+    cluster.open_gate("a");
+    cluster.await_gate("b");
+    let (old, new) = (cluster.read("step"), cluster.output("srun grep ^0:: /proc/self/cgroup"));
+    cluster.output(&format!("scancel {job}"));
+    let state = cluster.finish(job, "State");
+    drop(cluster);
+    wait_until("nothing is left in the cgroup", || std::fs::remove_dir(&elsewhere).is_ok());
+    assert!(state.starts_with("CANCELLED"));
+    assert!(
+        old.ends_with(&format!("/job-{job}.0/step-0\n")) && !old.contains("elsewhere"),
+        "{old}"
+    );
+    assert!(new.contains("-elsewhere/drover-n1-"), "{new}");
 }

@@ -112,3 +112,11 @@ fn a_task_on_a_terminal_has_its_size_and_gets_its_interrupts() {
         assert!(screen.contains(expected), "{screen:?}");
     }
 }
+
+#[test]
+fn an_unbuffered_task_sees_a_terminal_that_changes_no_byte() {
+    let cluster = Cluster::start();
+    cluster.output(
+        "head -c 300K /dev/urandom >data; srun -u sh -c 'test -t 1 && cat data' | cmp - data",
+    );
+}

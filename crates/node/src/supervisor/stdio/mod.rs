@@ -137,6 +137,7 @@ impl Stdio {
             };
             let (ours, theirs) = match &terminal {
                 Some((ours, theirs)) => (ours.try_clone()?, theirs.try_clone()?),
+                None if spec.unbuffered && descriptor == 1 => terminal::open_raw()?,
                 None => match rustix::pipe::pipe_with(PipeFlags::CLOEXEC)? {
                     (reader, writer) if descriptor == 0 => (writer, reader),
                     ends => ends,

@@ -1,11 +1,11 @@
-//! The pseudo-terminal of `srun --pty`.
+//! The pseudo-terminals of `srun --pty` and `srun --unbuffered`.
 
 use std::io;
 use std::os::fd::OwnedFd;
 
 use drover_model::TerminalSize;
 use rustix::pty::OpenptFlags;
-use rustix::termios::Winsize;
+use rustix::termios::{OptionalActions, Winsize};
 
 /// Our end, and the task's.
 pub fn open(size: &TerminalSize) -> io::Result<(OwnedFd, OwnedFd)> {
@@ -14,6 +14,15 @@ pub fn open(size: &TerminalSize) -> io::Result<(OwnedFd, OwnedFd)> {
     rustix::pty::unlockpt(&ours)?;
     resize(&ours, size);
     let theirs = rustix::pty::ioctl_tiocgptpeer(&ours, flags)?;
+    Ok((ours, theirs))
+}
+
+/// Passes output on unchanged, as a pipe would, but makes a program flush each line.
+pub fn open_raw() -> io::Result<(OwnedFd, OwnedFd)> {
+    let (ours, theirs) = open(&TerminalSize::default())?;
+    let mut modes = rustix::termios::tcgetattr(&theirs)?;
+    modes.make_raw();
+    rustix::termios::tcsetattr(&theirs, OptionalActions::Now, &modes)?;
     Ok((ours, theirs))
 }
 
