@@ -51,18 +51,16 @@ pub fn is_delegated(origin: &Path) -> bool {
 
 /// Whether the children of a version 2 `origin` have `controller`, or could be given it.
 pub fn can_enable(origin: &Path, controller: &str) -> bool {
-    // Only the root lacks a type, and only the root may hold processes beside controlled children.
-    let is_root = !origin.join("cgroup.type").exists();
     lists(origin, "cgroup.subtree_control", controller)
         || lists(origin, "cgroup.controllers", controller)
-            && (is_root || only_our_processes(origin).is_some())
+            && (is_root(origin) || only_our_processes(origin).is_some())
 }
 
 /// Gives `controller` to the children of `origin`. Its processes must first go to a leaf, which we
 /// do only if all of them are Drover's own.
 pub(super) fn enable(origin: &Path, controller: &str) -> bool {
     // A sibling may fork between our look and our write.
-    const ATTEMPTS: usize = 5;
+    const ATTEMPTS: usize = 10;
     if lists(origin, "cgroup.subtree_control", controller) {
         return true;
     }
@@ -70,17 +68,27 @@ pub(super) fn enable(origin: &Path, controller: &str) -> bool {
         return false;
     }
     for _ in 0..ATTEMPTS {
+        // Beside processes, the kernel would grant cpuset and make every child unusable.
+        if !is_root(origin) {
+            let Some(pids) = only_our_processes(origin) else { return false };
+            let leaf = origin.join(DAEMONS);
+            let _ = fs::create_dir(&leaf);
+            pids.iter().for_each(|pid| drop(write(&leaf, "cgroup.procs", pid)));
+            if !pids.is_empty() {
+                continue;
+            }
+        }
         match write(origin, "cgroup.subtree_control", format_args!("+{controller}")) {
             Err(error) if error.kind() == ErrorKind::ResourceBusy => {}
             result => return result.is_ok(),
         }
-        let leaf = origin.join(DAEMONS);
-        let _ = fs::create_dir(&leaf);
-        for pid in only_our_processes(origin).unwrap_or_default() {
-            let _ = write(&leaf, "cgroup.procs", pid);
-        }
     }
     false
+}
+
+/// Only the root lacks a type, and only the root may hold processes beside controlled children.
+fn is_root(cgroup: &Path) -> bool {
+    !cgroup.join("cgroup.type").exists()
 }
 
 fn lists(cgroup: &Path, file: &str, controller: &str) -> bool {
@@ -94,7 +102,13 @@ fn only_our_processes(cgroup: &Path) -> Option<Vec<String>> {
     };
     let ours = program("self")?;
     let pids = read(cgroup, "cgroup.procs")?;
-    pids.lines().map(|pid| (program(pid) == Some(ours)).then(|| pid.to_owned())).collect()
+    let is_present = |pid: &&str| {
+        !fs::metadata(format!("/proc/{pid}/exe"))
+            .is_err_and(|error| error.kind() == ErrorKind::NotFound)
+    };
+    // One that has just exited is no stranger.
+    let pids = pids.lines().filter(is_present);
+    pids.map(|pid| (program(pid) == Some(ours)).then(|| pid.to_owned())).collect()
 }
 
 /// The tightest memory limit on this process.

@@ -19,7 +19,7 @@ pub fn open(size: &TerminalSize) -> io::Result<(OwnedFd, OwnedFd)> {
 
 /// Passes output on unchanged, as a pipe would, but makes a program flush each line.
 pub fn open_raw() -> io::Result<(OwnedFd, OwnedFd)> {
-    let (ours, theirs) = open(&TerminalSize::default())?;
+    let (ours, theirs) = open(&TerminalSize { rows: 0, columns: 0 })?;
     let mut modes = rustix::termios::tcgetattr(&theirs)?;
     modes.make_raw();
     rustix::termios::tcsetattr(&theirs, OptionalActions::Now, &modes)?;
