@@ -1,6 +1,7 @@
 //! What runs on a node: its agent, the agent's supervisors, and their containers.
 
 pub mod agent;
+pub mod bpf;
 mod diagnose;
 mod lease;
 pub mod proctrack;
