@@ -86,10 +86,7 @@ fn run(arguments: Vec<OsString>) -> Result<u8, Failure> {
         (true, Some(word)) => {
             return Err(Failure::new(format!("--no-shell runs no command; leave out {word}")));
         }
-        (false, None) => request.submission(JobKind::Attended, "interactive".into()),
-        (false, Some(program)) => {
-            request.submission(JobKind::Attended, request::base_name(program))
-        }
+        (false, _) => request.submission(JobKind::Attended, "interactive".into()),
     };
     submission.spec.command =
         (!words.is_empty()).then(|| request::displayed(words.iter().map(|word| &word[..])));

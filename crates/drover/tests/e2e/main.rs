@@ -12,6 +12,8 @@ mod personal;
 mod querying;
 mod resources;
 mod site_scripts;
+mod steps;
+mod submitting;
 mod tasks;
 mod timing;
 mod why;

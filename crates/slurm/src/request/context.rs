@@ -27,8 +27,11 @@ const LIMITS: &[(&str, Resource)] = &[
 const DESCRIBED: &[(&str, &str)] =
     &[("--distribution", "SLURM_DISTRIBUTION"), ("--dependency", "SLURM_JOB_DEPENDENCY")];
 /// Options that a job hands down to its steps.
-const HANDED_DOWN: &[(&str, &str)] =
-    &[("--export", "SLURM_EXPORT_ENV"), ("--open-mode", "SLURM_OPEN_MODE")];
+const HANDED_DOWN: &[(&str, &str)] = &[
+    ("--export", "SLURM_EXPORT_ENV"),
+    ("--open-mode", "SLURM_OPEN_MODE"),
+    ("--hint", "SLURM_HINT"),
+];
 
 /// With these, `mpirun` starts its daemons in a step that has all of the job's CPUs and keeps none
 /// of them from other steps.

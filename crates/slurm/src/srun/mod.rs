@@ -68,6 +68,7 @@ fn run(arguments: Vec<OsString>) -> Result<u8, Failure> {
             return Err(Failure::new("--relative counts the nodes of a job; use it inside one"));
         }
         None => {
+            shape::drop_impossible_tasks_per_node(&mut request);
             let mut submission = request.submission(JobKind::OneStep, name.clone());
             submission.spec.command = Some(request::displayed(words.iter().map(|word| &word[..])));
             submission.step = Some(shape::whole_job(&request, name, stdio));

@@ -4,7 +4,8 @@
 //! contradicts what the user typed, it gives way.
 
 use drover_model::{
-    BindTarget, Bytes, CpuBind, JobRef, Memory, NodeCount, Resources, Stdio, StepSpec,
+    BindTarget, Bytes, CpuBind, JobRef, Memory, NodeCount, NodeDistribution, Resources, Stdio,
+    StepSpec,
 };
 
 use super::options::Request;
@@ -63,10 +64,14 @@ pub fn within_job(request: &mut Request, name: Bytes, stdio: Stdio) -> StepSpec 
             unused.join(", ")
         ));
     }
-    reconcile(request);
+    fit_inherited_nodes(request);
+    drop_impossible_tasks_per_node(request);
     let mut resources = request.spec.resources.clone();
     let exclusive = resources.exclusive.take().is_some();
     let exact = request.own.exact.unwrap_or(exclusive || resources.cpus_per_task.is_some());
+    // Whoever names each rank's node is taken at their word, however few CPUs the job has there.
+    let order = resources.distribution.as_ref().map(|order| &order.nodes);
+    resources.overcommit |= !exact && matches!(order, Some(NodeDistribution::Arbitrary(_)));
     let mut spec = step(request, name, stdio, resources, exact);
     spec.time_limit = request.spec.time_limit.unwrap_or_default();
     spec.relative = request.own.relative;
@@ -80,19 +85,27 @@ pub fn within_job(request: &mut Request, name: Bytes, stdio: Stdio) -> StepSpec 
     spec
 }
 
-fn reconcile(request: &mut Request) {
-    let [typed_nodes, typed_limit] =
-        ["--nodes", "--ntasks-per-node"].map(|name| request.is_typed(name));
+/// The job's node count is the step's too, unless the step's own options rule it out.
+fn fit_inherited_nodes(request: &mut Request) {
+    let inherited = !request.is_typed("--nodes");
     let resources = &mut request.spec.resources;
-    let listed = resources.required_nodes.len() as u32;
-    if !typed_nodes && (request.own.relative.is_some() || !resources.excluded_nodes.is_empty()) {
+    if inherited && (request.own.relative.is_some() || !resources.excluded_nodes.is_empty()) {
         resources.nodes = None;
     }
     request.fit_nodes_to_tasks();
     let resources = &mut request.spec.resources;
-    if !typed_nodes && resources.nodes.is_some_and(|nodes| nodes.min < listed) {
-        resources.nodes = Some(NodeCount::exactly(listed));
+    let Some(nodes) = resources.nodes.as_mut().filter(|_| inherited) else { return };
+    if resources.distribution.as_ref().is_some_and(|order| order.pack) {
+        (nodes.min, resources.use_min_nodes) = (1, true);
     }
+    let listed = resources.required_nodes.len() as u32;
+    *nodes = NodeCount { min: nodes.min.max(listed), max: nodes.max.max(listed) };
+}
+
+/// Of three counts that disagree, Slurm's `srun` keeps the tasks and the nodes.
+pub fn drop_impossible_tasks_per_node(request: &mut Request) {
+    let typed_limit = request.is_typed("--ntasks-per-node");
+    let resources = &mut request.spec.resources;
     if let (Some(tasks), Some(nodes), Some(limit)) =
         (resources.tasks, resources.nodes, resources.tasks_per_node)
         && u64::from(tasks) > u64::from(limit) * u64::from(nodes.max)

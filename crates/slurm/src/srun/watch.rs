@@ -155,8 +155,8 @@ impl Watch<'_> {
             StepEvent::Output { rank, channel, data } => {
                 self.printer.task_output(rank, channel, data)
             }
-            StepEvent::Notice(line) => self.printer.line(&line),
-            StepEvent::Done => {}
+            StepEvent::Notice(line) if self.write_error.is_none() => self.printer.line(&line),
+            StepEvent::Notice(_) | StepEvent::Done => {}
             StepEvent::TaskEnded { rank, exit } => {
                 self.printer.task_ended(rank);
                 self.tasks.record(node_id, rank, exit);
@@ -286,6 +286,12 @@ impl Watch<'_> {
             }
             Outcome::NodeFailed { node } => {
                 self.printer.note(format!("error: Node failure on {node}"))
+            }
+            // Tasks that take the request to end in good order have succeeded.
+            Outcome::Cancelled { .. } | Outcome::TimedOut | Outcome::JobEnded
+                if self.tasks.all_exited(step) =>
+            {
+                return ending.exit.status();
             }
             _ => {}
         }
