@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use drover_client::{Client, Patience, Session};
+use drover_client::{Client, ClusterDir, Patience, Session};
 use drover_model::{Bytes, Exit, Job, JobKind, Outcome};
 use drover_wire::SOCKET_VARIABLE;
 use drover_wire::call::{self, Reply};
@@ -134,6 +134,14 @@ fn start(
     request.hand_down(&mut environment);
     environment.describe_allocation(job, cluster);
     environment.set_bytes(SOCKET_VARIABLE, client.socket().into());
+    // After `drover salloc`, the command's `srun` would otherwise be missing, or Slurm's.
+    if let Some(commands) = ClusterDir::around(client.socket()).map(|cluster| cluster.commands())
+        && let Some(path) = environment.get("PATH")
+        && !std::env::split_paths(path.as_os_str()).any(|entry| entry == commands)
+    {
+        let path = [&Bytes::from(commands), &b":"[..], path].concat();
+        environment.set_bytes("PATH", path.into());
+    }
     let program = words.first().cloned().unwrap_or_else(users_shell);
     let directory = &request.spec.work_dir;
     Command::new(program.as_os_str())

@@ -2,5 +2,6 @@
 batch <<'END'
 #!/bin/sh
 #SBATCH -n2
-echo $SLURM_JOB_NAME $SLURM_NTASKS
+echo $SLURM_NTASKS
 END
+q $job %j

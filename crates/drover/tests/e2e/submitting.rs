@@ -87,3 +87,9 @@ fn an_allocation_outlives_the_controller_and_ends_with_its_command() {
     assert_eq!((ran.status, &*ran.stdout), (3, "ran\n"), "{ran:?}");
     assert_eq!(cluster.output("sacct -nXP -o State,ExitCode"), "FAILED|3:0");
 }
+
+#[test]
+fn the_command_of_drover_salloc_finds_drovers_srun() {
+    let cluster = Cluster::personal();
+    assert_eq!(cluster.output("drover salloc sh -c 'srun printenv SLURM_STEP_ID'"), "0");
+}

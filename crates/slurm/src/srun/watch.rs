@@ -79,10 +79,10 @@ impl Watch<'_> {
     fn run(&mut self, signals: &Signals) -> Result<u8, Failure> {
         let mut status = None;
         loop {
+            self.follow()?;
             while let Some(signal) = signals.next() {
                 self.on_signal(signal)?;
             }
-            self.follow()?;
             if self.printer.is_idle() {
                 for (node_id, event) in self.attachment.advance()? {
                     self.on_event(node_id, event)?;
