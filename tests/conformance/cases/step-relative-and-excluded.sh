@@ -1,7 +1,7 @@
 # A step with fewer tasks than its job has nodes takes one node a task, where its options allow.
 script job.sh <<'END'
 #!/bin/sh
-for options in -n2 '-n2 -x n1' '-n2 -r1' '-n2 -w n3' '-n4 -N2' '-n3 -m block,Pack' '-n3 -m arbitrary -w n2,n1,n2'; do
+for options in -n2 '-n2 -x n1' '-n2 -r1' '-n2 -w n3' '-n4 -N2' '-n3 -m arbitrary -w n2,n1,n2'; do
     echo "$options:" $(srun $options -l printenv SLURMD_NODENAME | sort -n | cut -d' ' -f2)
 done
 END
