@@ -110,15 +110,21 @@ impl Environment {
                 let tasks_per_node = repeat_counts(step.parts.iter().map(|part| part.ranks.len()));
                 self.set_each(&["SLURM_STEP_ID", "SLURM_STEPID"], number);
                 self.set("SLURM_STEP_NODELIST", hostlist::compress(step.nodes()));
-                self.set_each(&["SLURM_STEP_NUM_NODES", "SLURM_NNODES"], step.parts.len());
-                self.set_each(
-                    &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", "SLURM_NPROCS"],
-                    step.task_count(),
-                );
-                self.set_each(
-                    &["SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE"],
-                    tasks_per_node,
-                );
+                let (nodes, tasks) = (step.parts.len().to_string(), step.task_count().to_string());
+                self.set("SLURM_STEP_NUM_NODES", &nodes);
+                self.set("SLURM_STEP_NUM_TASKS", &tasks);
+                self.set("SLURM_STEP_TASKS_PER_NODE", &tasks_per_node);
+                let counts = [
+                    ("SLURM_NNODES", &nodes),
+                    ("SLURM_NTASKS", &tasks),
+                    ("SLURM_NPROCS", &tasks),
+                    ("SLURM_TASKS_PER_NODE", &tasks_per_node),
+                ];
+                for (name, value) in counts {
+                    if !step.spec.preserve_counts || self.get(name).is_none() {
+                        self.set(name, value);
+                    }
+                }
                 if let Some(cpus) = step.spec.resources.cpus_per_task {
                     self.set("SLURM_CPUS_PER_TASK", cpus);
                 }

@@ -31,8 +31,18 @@ impl Cluster {
             let chosen =
                 self.jobs.iter().filter(|job| !job.is_finished() && filter.matches_properties(job));
             for id in chosen.map(|job| job.id).collect::<Vec<_>>() {
-                acted.changed +=
-                    u64::from(self.act_on(caller, id, Coverage::Whole, action, past).is_ok());
+                match self.act_on(caller, id, Coverage::Whole, action, past) {
+                    Ok(()) => acted.changed += 1,
+                    // Naming another user is a mistake, where a wide filter merely passes them over.
+                    Err(refusal)
+                        if refusal.kind == RefusalKind::PermissionDenied
+                            && !filter.uids.is_empty()
+                            && acted.refused.is_empty() =>
+                    {
+                        acted.refused.push((self.jobs[id].reference(), refusal));
+                    }
+                    Err(_) => {}
+                }
             }
         }
         for reference in &filter.jobs {
@@ -88,13 +98,16 @@ impl Cluster {
                 self.record(run, EventKind::Released { by_uid });
             }
             JobAction::Requeue { hold } => {
-                self.requeue(id, Requeue { hold: hold.then_some(Hold::User) })
+                let hold = *hold || self.jobs[id].code() == StateCode::Suspended;
+                self.requeue(id, Requeue { hold: hold.then_some(Hold::User) });
             }
             JobAction::Suspend => self.set_suspended(id, true, EventKind::Suspended { by_uid }),
             JobAction::Resume => self.set_suspended(id, false, EventKind::Resumed { by_uid }),
             JobAction::Top => self.put_first(id),
             JobAction::Notify(text) => {
-                self.command_nodes(id, &NodeCommand::Notify { run, text: text.clone() })
+                if let Some(node) = self.jobs[id].nodes().next() {
+                    self.outbox.command(node, NodeCommand::Notify { run, text: text.clone() });
+                }
             }
             JobAction::Update(_) => {}
         }
@@ -237,6 +250,8 @@ impl Cluster {
         }
         self.edit_run(id, |run| run.suspended_since = suspended.then_some(now));
         self.command_nodes(id, &NodeCommand::SetSuspended { run: run_id, suspended });
+        self.nodes.claim(&self.jobs[id]);
+        self.scheduler.rouse();
         self.record(run_id, event);
     }
 

@@ -176,7 +176,10 @@ fn change_request(spec: &mut JobSpec, change: JobChange) {
         JobChange::Stdin(pattern) => spec.stdin = Some(pattern),
         JobChange::Stdout(pattern) => spec.stdout = Some(pattern),
         JobChange::Stderr(pattern) => spec.stderr = Some(pattern),
-        JobChange::Nodes(count) => resources.nodes = Some(count),
+        JobChange::Nodes(count) => {
+            resources.nodes = Some(count);
+            resources.tasks = resources.tasks.map(|tasks| tasks.max(count.min));
+        }
         JobChange::Tasks(count) => resources.tasks = Some(count),
         JobChange::TasksPerNode(count) => resources.tasks_per_node = Some(count),
         JobChange::CpusPerTask(count) => resources.cpus_per_task = Some(count),

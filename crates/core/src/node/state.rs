@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use drover_model::{Exclusive, IndexSet, Job, JobId, Node, NodeShare, RunId, Settings, Timestamp};
+use drover_model::{
+    Exclusive, IndexSet, Job, JobId, Node, NodeShare, RunId, Settings, StateCode, Timestamp,
+};
 
 use crate::schedule::{Occupants, Offer};
 
@@ -25,6 +27,8 @@ pub struct NodeState {
 pub struct Tenant {
     uid: u32,
     exclusive: Option<Exclusive>,
+    /// Empty while the job is suspended, which lends its CPUs to others.
+    cpus: IndexSet,
 }
 
 impl NodeState {
@@ -74,18 +78,36 @@ impl NodeState {
         (self.busy_cpus.len() as u32, self.busy_memory_mb)
     }
 
+    /// Also for a job that is here already, when it is suspended or resumed.
     pub fn claim(&mut self, job: &Job, share: &NodeShare) {
-        self.tenants
-            .insert(job.id, Tenant { uid: job.owner.uid, exclusive: job.spec.resources.exclusive });
-        self.busy_cpus.extend(share.cpus.iter());
-        self.busy_memory_mb += share.memory_mb;
+        let cpus = if job.code() == StateCode::Suspended {
+            IndexSet::default()
+        } else {
+            share.cpus.clone()
+        };
+        self.busy_cpus.extend(cpus.iter());
+        let tenant = Tenant { uid: job.owner.uid, exclusive: job.spec.resources.exclusive, cpus };
+        match self.tenants.insert(job.id, tenant) {
+            Some(before) => self.free_cpus(&before.cpus),
+            None => self.busy_memory_mb += share.memory_mb,
+        }
     }
 
     pub fn release(&mut self, job: JobId, share: &NodeShare, now: Timestamp) {
-        if self.tenants.remove(&job).is_some() {
-            self.busy_cpus.retain(|&cpu| !share.cpus.contains(cpu));
+        if let Some(tenant) = self.tenants.remove(&job) {
+            self.free_cpus(&tenant.cpus);
             self.busy_memory_mb -= share.memory_mb;
             self.last_busy = Some(now);
+        }
+    }
+
+    /// A job that was resumed may share a CPU with the job that borrowed it.
+    fn free_cpus(&mut self, cpus: &IndexSet) {
+        for cpu in cpus
+            .iter()
+            .filter(|&cpu| self.tenants.values().all(|tenant| !tenant.cpus.contains(cpu)))
+        {
+            self.busy_cpus.remove(&cpu);
         }
     }
 
@@ -112,9 +134,13 @@ impl NodeState {
         Offer {
             free_cores: idle.free_cores.saturating_sub(busy_cores),
             free_memory_mb: idle.free_memory_mb.saturating_sub(self.busy_memory_mb),
-            occupants: self.tenants.values().fold(Occupants::Nobody, |occupants, tenant| {
-                occupants.with(tenant.uid, tenant.exclusive)
-            }),
+            occupants: self
+                .tenants
+                .values()
+                .filter(|tenant| !tenant.cpus.is_empty())
+                .fold(Occupants::Nobody, |occupants, tenant| {
+                    occupants.with(tenant.uid, tenant.exclusive)
+                }),
             ..idle
         }
     }

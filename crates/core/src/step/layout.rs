@@ -234,7 +234,9 @@ impl<'a> Layout<'a> {
         if open.len() < least || room_in(&open) < tasks {
             return Err(self.shortage(rooms));
         }
-        open.truncate(most);
+        let enough = |&count: &usize| room_in(&open[..count]) >= tasks;
+        let fewest = (least..=open.len().min(most)).find(enough).filter(|_| own.use_min_nodes);
+        open.truncate(fewest.unwrap_or(most));
         open.sort_by_key(|(room, _)| &room.share.node);
         let capacities: Vec<u32> = open.iter().map(|&(_, capacity)| capacity).collect();
         Ok(open

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use drover_core::NewJob;
+use drover_core::{Effect, NewJob, NodeCommand};
 use drover_model::*;
 use proptest::option::weighted;
 use proptest::prelude::*;
@@ -216,11 +216,19 @@ fn check(cluster: &TestCluster, accepted: &BTreeMap<JobId, u32>) {
             job.array.as_ref().map_or(1, |part| part.tasks.len());
     }
     assert_eq!(&tasks, accepted, "a job or task was lost or made up");
+    let lender = |effect: &Effect| match effect {
+        Effect::Node(_, NodeCommand::SetSuspended { run, suspended: true }) => Some(run.job),
+        _ => None,
+    };
+    let lenders: BTreeSet<JobId> = cluster.effects.iter().filter_map(lender).collect();
     for (name, node) in &cluster.nodes {
         let tenants = cluster.core.jobs().filter(|job| holds(job, name));
         let shares: Vec<&NodeShare> =
             tenants.flat_map(Job::allocation).filter(|share| share.node == *name).collect();
-        let cpus: Vec<u32> = shares.iter().flat_map(|share| share.cpus.iter()).collect();
+        let never_lent =
+            cluster.core.jobs().filter(|job| holds(job, name) && !lenders.contains(&job.id));
+        let own_shares = never_lent.flat_map(Job::allocation).filter(|share| share.node == *name);
+        let cpus: Vec<u32> = own_shares.flat_map(|share| share.cpus.iter()).collect();
         assert_eq!(cpus.len(), BTreeSet::from_iter(&cpus).len(), "a CPU of {name} was given twice");
         assert!(
             shares.iter().map(|share| share.memory_mb).sum::<u64>() <= 4000,
@@ -244,7 +252,7 @@ fn check(cluster: &TestCluster, accepted: &BTreeMap<JobId, u32>) {
         );
         for part in step.parts.iter().filter(|part| part.result.is_none()) {
             assert!(
-                part.cpus.iter().all(|cpu| busy.insert((part.node.clone(), cpu))),
+                part.cpus.iter().all(|cpu| busy.insert((step.key.run, part.node.clone(), cpu))),
                 "two steps share a CPU"
             );
         }

@@ -212,3 +212,17 @@ fn mail_address_cannot_be_an_option_a_file_or_a_pipe() {
         );
     }
 }
+
+#[test]
+fn suspended_job_lends_its_cpus_but_not_its_memory() {
+    let mut cluster = TestCluster::with_nodes(1);
+    let (first, urgent, third) =
+        (cluster.submit(whole_node()), cluster.submit(whole_node()), cluster.submit(whole_node()));
+    cluster.act(first, JobAction::Suspend);
+    cluster.act(urgent, JobAction::Suspend);
+    assert_eq!(cluster.reason(third), WaitReason::Resources);
+    cluster.act(first, JobAction::Resume);
+    cluster.act(urgent, JobAction::Resume);
+    cluster.finish(urgent, 0);
+    assert_eq!(cluster.state(third), StateCode::Pending);
+}
