@@ -8,12 +8,10 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use drover_model::site;
 use drover_wire::SOCKET_VARIABLE;
 
 use crate::{Client, ClusterDir, Error};
-
-const SITE_CONFIGURATION: &str = "/etc/drover/drover.toml";
-const SITE_DOOR: &str = "/run/drover/door.sock";
 
 /// The cluster that this process's environment points at.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -34,8 +32,10 @@ impl Target {
             return Ok(personal.map_or(Self::Socket(socket.into()), Self::Personal));
         }
         // A directory that we may not search still shows that the site has a cluster.
-        if Path::new(SITE_CONFIGURATION).try_exists().unwrap_or(true) {
-            return Ok(Self::Socket(SITE_DOOR.into()));
+        // A host that has joined one has state, and may have no configuration.
+        let exists = |path| Path::new(path).try_exists().unwrap_or(true);
+        if exists(site::CONFIGURATION) || exists(site::STATE_DIR) {
+            return Ok(Self::Socket(Path::new(site::RUN_DIR).join(site::DOOR)));
         }
         ClusterDir::personal().map(Self::Personal).ok_or_else(|| {
             Error::NoCluster(format!("set HOME for a personal one, or {SOCKET_VARIABLE}"))

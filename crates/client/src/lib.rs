@@ -28,9 +28,9 @@ pub use session::Session;
 pub enum Error {
     #[error(transparent)]
     Refused(#[from] Refusal),
-    #[error("no cluster is running at {}; start it with `drover up`", .socket.display())]
+    #[error("no cluster is running at {}; start it with `drover up`, or start this host's `drover agent`", .socket.display())]
     NotRunning { socket: PathBuf },
-    #[error("the cluster at {} does not answer ({cause}); see `drover status`, and restart it with `drover up`", .socket.display())]
+    #[error("the cluster at {} does not answer ({cause}); `drover status` says what to do", .socket.display())]
     Unreachable { socket: PathBuf, cause: String },
     #[error("cannot find a cluster: {0}")]
     NoCluster(String),

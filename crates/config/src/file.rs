@@ -1,6 +1,7 @@
 //! The file's keys, and the checks that take more than one value.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use drover_model::{
     NodeGroup, NodeName, Partition, Settings, SiteScripts, TimeLimit, hostlist, limits,
@@ -8,10 +9,11 @@ use drover_model::{
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::Mistake;
 use crate::values::{
-    Count, Features, Hostlist, Limit, Megabytes, Name, Period, Program, State, Uid, Wait, Weight,
+    Address, Count, Directory, Features, Hostlist, Lifetime, Limit, Megabytes, Name, Period, Port,
+    Program, State, Uid, Wait, Weight,
 };
+use crate::{Host, Mistake};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -28,6 +30,13 @@ pub struct File {
     script_timeout: Option<Period>,
     health_check: Option<Program>,
     health_check_interval: Option<Period>,
+    controller: Option<Spanned<Address>>,
+    state_dir: Option<Spanned<Directory>>,
+    run_dir: Option<Spanned<Directory>>,
+    agent_port: Option<Spanned<Port>>,
+    agent_cpus: Option<Spanned<Count>>,
+    agent_memory: Option<Spanned<Megabytes>>,
+    certificate_lifetime: Option<Spanned<Lifetime>>,
     #[serde(default)]
     administrators: Vec<Uid>,
     #[serde(default)]
@@ -62,6 +71,62 @@ fn mistake<T>(value: &Spanned<T>, problem: impl ToString) -> Mistake {
 }
 
 impl File {
+    pub fn host(&self) -> Host {
+        let defaults = Host::default();
+        let directory = |given: &Option<Spanned<Directory>>, default| {
+            given.as_ref().map_or(default, |path| path.get_ref().0.clone())
+        };
+        Host {
+            controller: self.controller.as_ref().map(|address| address.get_ref().0.clone()),
+            state_dir: directory(&self.state_dir, defaults.state_dir),
+            run_dir: directory(&self.run_dir, defaults.run_dir),
+            agent_port: self
+                .agent_port
+                .as_ref()
+                .map_or(defaults.agent_port, |port| port.get_ref().0),
+            cpus: self.agent_cpus.as_ref().map(|cpus| cpus.get_ref().0),
+            memory_mb: self.agent_memory.as_ref().map(|memory| memory.get_ref().0),
+        }
+    }
+
+    /// The keys that mean something only to a cluster of hosts, and where each is.
+    fn keys_for_hosts(&self) -> [(&'static str, Option<Range<usize>>); 7] {
+        [
+            ("controller", self.controller.as_ref().map(Spanned::span)),
+            ("state_dir", self.state_dir.as_ref().map(Spanned::span)),
+            ("run_dir", self.run_dir.as_ref().map(Spanned::span)),
+            ("agent_port", self.agent_port.as_ref().map(Spanned::span)),
+            ("agent_cpus", self.agent_cpus.as_ref().map(Spanned::span)),
+            ("agent_memory", self.agent_memory.as_ref().map(Spanned::span)),
+            ("certificate_lifetime", self.certificate_lifetime.as_ref().map(Spanned::span)),
+        ]
+    }
+
+    pub fn refuse_keys_for_hosts(&self) -> Result<(), Mistake> {
+        let given = self.keys_for_hosts().into_iter().find_map(|(key, place)| Some((key, place?)));
+        let Some((key, place)) = given else { return Ok(()) };
+        let problem = format!(
+            "{key} is for `drover controller` and `drover agent`; remove it for `drover up`"
+        );
+        Err(Mistake { place, problem })
+    }
+
+    /// The agent's keys are left to the agent, which reads them when it starts.
+    pub fn refuse_moving_controller(&self, running: &Host) -> Result<(), Mistake> {
+        let new = self.host();
+        let moved = [
+            new.controller != running.controller,
+            new.state_dir != running.state_dir,
+            new.run_dir != running.run_dir,
+        ];
+        let changed = self.keys_for_hosts().into_iter().zip(moved).find(|(_, moved)| *moved);
+        let Some(((key, place), _)) = changed else { return Ok(()) };
+        let problem = format!(
+            "{key} cannot change while the controller runs; put it back, or restart the controller"
+        );
+        Err(Mistake { place: place.unwrap_or_default(), problem })
+    }
+
     pub fn settings(self, known: Option<&[NodeName]>) -> Result<Settings, Mistake> {
         let defaults = Settings::default();
         let mut lists = NodeLists { known, room: limits::HOSTLIST_NAMES };
@@ -91,6 +156,9 @@ impl File {
                     defaults.scripts.health_check_interval,
                 ),
             },
+            certificate_lifetime: self
+                .certificate_lifetime
+                .map_or(defaults.certificate_lifetime, |lifetime| lifetime.get_ref().0),
             administrators: self.administrators.into_iter().map(|uid| uid.0).collect(),
         })
     }

@@ -3,12 +3,14 @@
 //! Nothing in the file is ignored, and every mistake names its line.
 
 mod file;
+mod host;
 mod values;
 
 use std::ops::Range;
 
 use drover_model::{Escaped, NodeName, Settings};
 
+pub use host::{CONTROLLER_PORT, Host, HostAndPort};
 pub use values::parse_memory;
 
 pub const LONGEST_FILE: usize = 1 << 20;
@@ -17,6 +19,7 @@ pub const LONGEST_FILE: usize = 1 << 20;
 pub struct Config {
     /// What the controller schedules by.
     pub settings: Settings,
+    pub host: Host,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -33,8 +36,22 @@ struct Mistake {
 }
 
 impl Config {
-    /// `nodes` are all that the cluster will have, where that is known; no others may be named.
+    /// `nodes` are all that the cluster will have, where they are all on this machine; no others
+    /// may be named.
     pub fn parse(text: &[u8], nodes: Option<&[NodeName]>) -> Result<Self, Error> {
+        Self::read(text, nodes, |file| nodes.map_or(Ok(()), |_| file.refuse_keys_for_hosts()))
+    }
+
+    /// For a controller that is running.
+    pub fn parse_again(text: &[u8], running: &Host) -> Result<Settings, Error> {
+        Ok(Self::read(text, None, |file| file.refuse_moving_controller(running))?.settings)
+    }
+
+    fn read(
+        text: &[u8],
+        nodes: Option<&[NodeName]>,
+        check: impl FnOnce(&file::File) -> Result<(), Mistake>,
+    ) -> Result<Self, Error> {
         let at = |offset: usize, problem: String| {
             let line = 1 + text.iter().take(offset).filter(|&&byte| byte == b'\n').count();
             Error { line, problem }
@@ -54,9 +71,9 @@ impl Config {
             error.problem += &format!(", in {:?}", line.chars().take(80).collect::<String>());
             error
         })?;
-        let settings =
-            file.settings(nodes).map_err(|wrong| at(wrong.place.start, wrong.problem))?;
-        Ok(Self { settings })
+        let host = file.host();
+        let settings = check(&file).and_then(|()| file.settings(nodes));
+        Ok(Self { settings: settings.map_err(|wrong| at(wrong.place.start, wrong.problem))?, host })
     }
 }
 

@@ -1,11 +1,13 @@
 //! The kinds of value in the file. Each checks itself as it is read, so that its error has a place.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use drover_model::units::{duration, size};
 use drover_model::{NodeName, PartitionState, TimeLimit, hostlist, limits};
 use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
+
+use crate::HostAndPort;
 
 /// Megabytes, from a bare number of them or a size with a unit.
 pub fn parse_memory(text: &str) -> Result<u64, String> {
@@ -66,6 +68,17 @@ scalars! {
     Program(String) = |text| match Path::new(text).is_absolute() {
         true => Ok(text.to_owned()),
         false => Err(format!("{text:?} is not an absolute path, such as \"/usr/bin/mail\"")),
+    };
+    Directory(PathBuf) = |text| match Path::new(text).is_absolute() && !text.contains(':') {
+        true => Ok(text.into()),
+        false => Err(format!("{text:?} is not an absolute path, or has a colon, which PATH cannot hold")),
+    };
+    Address(HostAndPort) = crate::host::parse_address;
+    Port(u16) = |text| text.parse().map_err(|_| "write a port, from 0 to 65535".to_owned());
+    /// Shorter, and it would lapse between two renewals.
+    Lifetime(u32) = |text| match wait(text)? {
+        ..10 => Err("a certificate must last at least 10 seconds; write a time such as \"90d\"".to_owned()),
+        seconds => Ok(seconds),
     };
     Uid(u32) = |text| {
         let by_name = || uzers::get_user_by_name(text).map(|user| user.uid());

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use drover_core::NodeCommand;
-use drover_model::{NodeLoad, NodeName, RefusalKind, StepKey};
+use drover_model::{CredentialId, Member, NodeLoad, NodeName, Refusal, RefusalKind, Role, StepKey};
 use drover_wire::Address;
 use drover_wire::agent::{FromAgent, Hello, Launch, Order, Report, ToAgent, Welcome};
 use drover_wire::stream::StepSecret;
@@ -28,7 +28,10 @@ pub struct Agents {
 
 pub struct Agent {
     pub node: NodeName,
-    pub address: Address,
+    /// None for a login node, which is in `by_link` alone.
+    pub address: Option<Address>,
+    /// None for an agent on this machine, behind a Unix socket.
+    member: Option<Member>,
     pub load: Option<NodeLoad>,
     outgoing: UnboundedSender<ToAgent>,
 }
@@ -49,14 +52,38 @@ impl Agents {
         self.by_node.get(node).copied()
     }
 
+    pub fn tell_all(&self, message: &ToAgent) {
+        self.by_link.values().for_each(|agent| agent.send(message.clone()));
+    }
+
+    pub fn remote_compute_node(&self, link: LinkId) -> Option<&NodeName> {
+        let identity = &self.by_link.get(&link)?.member.as_ref()?.identity;
+        (identity.role != Role::Login).then_some(&identity.name)
+    }
+
+    pub fn links_by_credential(&self) -> HashMap<CredentialId, LinkId> {
+        let links = self.by_link.iter();
+        links.filter_map(|(&link, agent)| Some((agent.member.as_ref()?.credential, link))).collect()
+    }
+
     pub fn links(&self) -> Vec<LinkId> {
         self.by_link.keys().copied().collect()
     }
 }
 
 impl Engine {
-    pub fn agent_hello(&mut self, link: LinkId, hello: Hello, outgoing: UnboundedSender<ToAgent>) {
-        let agent = Agent { node: hello.node, address: hello.address, load: None, outgoing };
+    pub fn agent_hello(
+        &mut self,
+        link: LinkId,
+        hello: Hello,
+        member: Option<Member>,
+        outgoing: UnboundedSender<ToAgent>,
+    ) {
+        let agent =
+            Agent { node: hello.node, address: Some(hello.address), member, load: None, outgoing };
+        if let Err(refusal) = self.check_standing(&agent) {
+            return agent.send(ToAgent::Rejected(refusal));
+        }
         if self.paused_until.is_some() {
             return agent.send(ToAgent::Rejected(
                 RefusalKind::Unreachable.because("it cannot write to its store"),
@@ -71,21 +98,59 @@ impl Engine {
         {
             return agent.send(ToAgent::Rejected(refusal));
         }
-        let settings = self.cluster.settings();
-        agent.send(ToAgent::Welcome(Welcome {
-            epoch: self.epoch,
-            cluster_name: settings.cluster_name.clone(),
-            kill_wait: settings.kill_wait,
-            unkillable_wait: settings.unkillable_wait,
-            lease: settings.lease,
-            scripts: settings.scripts.clone(),
-        }));
+        self.greet(&agent);
         self.liveness.hear(&agent.node);
         for order in self.agents.delayed.remove(&agent.node).into_iter().flatten() {
             agent.send(ToAgent::Order { epoch: self.epoch, order });
         }
         self.agents.by_node.insert(agent.node.clone(), link);
         self.agents.by_link.insert(link, agent);
+    }
+
+    pub fn login_hello(
+        &mut self,
+        link: LinkId,
+        member: Member,
+        outgoing: UnboundedSender<ToAgent>,
+    ) {
+        let node = member.identity.name.clone();
+        let agent = Agent { node, address: None, member: Some(member), load: None, outgoing };
+        if let Err(refusal) = self.check_standing(&agent) {
+            return agent.send(ToAgent::Rejected(refusal));
+        }
+        let is_same_host =
+            |(&link, other): (&LinkId, &Agent)| (other.member == agent.member).then_some(link);
+        if let Some(old) = self.agents.by_link.iter().find_map(is_same_host) {
+            self.drop_agent(old);
+        }
+        self.greet(&agent);
+        self.agents.by_link.insert(link, agent);
+    }
+
+    fn check_standing(&self, agent: &Agent) -> Result<(), Refusal> {
+        let Some((members, member)) = self.members.as_ref().zip(agent.member.as_ref()) else {
+            return Ok(());
+        };
+        members.in_good_standing(member).map(drop)
+    }
+
+    fn greet(&self, agent: &Agent) {
+        agent.send(ToAgent::Welcome(self.welcome()));
+        if let Some(members) = &self.members {
+            agent.send(ToAgent::Revoked(members.revoked()));
+        }
+    }
+
+    pub fn welcome(&self) -> Welcome {
+        let settings = self.cluster.settings();
+        Welcome {
+            epoch: self.epoch,
+            cluster_name: settings.cluster_name.clone(),
+            kill_wait: settings.kill_wait,
+            unkillable_wait: settings.unkillable_wait,
+            lease: settings.lease,
+            scripts: settings.scripts.clone(),
+        }
     }
 
     pub fn agent_message(&mut self, link: LinkId, message: FromAgent) {
@@ -114,17 +179,25 @@ impl Engine {
                 self.call(session, user, *call);
             }
             FromAgent::HungUp { session } => self.hang_ups.push(SessionKey { link, session }),
-            FromAgent::Sampled { token, samples } => self.samplings.add(token, node, samples),
+            FromAgent::Sampled { token, mut samples } => {
+                let tenants = self.cluster.jobs_on(node);
+                samples.retain(|sample| {
+                    sample.node == *node && tenants.contains(&sample.step.run.job)
+                });
+                self.samplings.add(token, node, samples);
+            }
             FromAgent::Load(load) => agent.load = Some(load),
-            FromAgent::Hello(_) => self.drop_agent(link),
+            FromAgent::Hello(_) | FromAgent::Login | FromAgent::Renew(_) => self.drop_agent(link),
         }
     }
 
     /// Closes the connection, if it is still open.
     pub fn drop_agent(&mut self, link: LinkId) {
         let Some(agent) = self.agents.by_link.remove(&link) else { return };
-        self.agents.by_node.remove(&agent.node);
-        self.cluster.node_disconnected(&agent.node);
+        if agent.address.is_some() {
+            self.agents.by_node.remove(&agent.node);
+            self.cluster.node_disconnected(&agent.node);
+        }
         self.waiting_steps.retain(|key| key.link != link);
         self.lose_followers(link);
     }

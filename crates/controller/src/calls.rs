@@ -102,11 +102,11 @@ impl Engine {
     }
 
     pub fn call(&mut self, session: Session, user: User, Call { id, request }: Call) {
+        let (user, caller) = match self.vouch(session.key.link, user, &request) {
+            Ok(vouched) => vouched,
+            Err(refusal) => return session.finish(Reply::Refused(refusal)),
+        };
         let uid = user.uid;
-        let is_administrator = uid == 0
-            || uid == self.identity.uid
-            || self.cluster.settings().administrators.contains(&uid);
-        let caller = Caller { uid, is_administrator };
         let is_followed = !matches!(&request, Request::Submit(submission) if submission.spec.kind == JobKind::Batch);
         if let Some(reply) = self.receipts.find(id, uid) {
             return self.queue_answer(session, reply, is_followed);
@@ -120,6 +120,14 @@ impl Engine {
                 .map(|()| Reply::Done),
             Request::UpdatePartition { name, changes } => {
                 self.cluster.update_partition(caller, &name, &changes).map(|()| Reply::Done)
+            }
+            Request::Reconfigure => {
+                caller.may_administer("reload the configuration").and_then(|()| self.reload())
+            }
+            // Each of these is safe to repeat, and so needs no receipt.
+            Request::Membership(request) => {
+                let reply = self.administer_members(caller, request).unwrap_or_else(Reply::Refused);
+                return self.queue_answer(session, reply, false);
             }
             Request::StartStep(request) => return self.request_step(session, caller, id, *request),
             Request::TestSubmit(submission) => {

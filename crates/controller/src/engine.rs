@@ -10,22 +10,25 @@ use std::time::{Duration, SystemTime};
 
 use drover_core::{Cluster, Effect, Outbox, Records};
 use drover_link::DoorEvent;
-use drover_model::{JobId, Settings, Timestamp};
+use drover_model::{JobId, Member, Settings, Timestamp};
 use drover_store::{Blob, Commit, Store};
 use drover_wire::agent::{FromAgent, Hello, ToAgent};
 use drover_wire::call::ControllerStatus;
+use drover_wire::membership::Verdict;
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
 
-use crate::Error;
 use crate::agents::{Agents, LinkId};
 use crate::calls::{Answer, Query, SessionKey};
 use crate::followers::Followers;
 use crate::liveness::Liveness;
 use crate::mail::Mailer;
+use crate::members::{Members, Petition};
 use crate::payloads::Payloads;
 use crate::receipts::Receipts;
 use crate::samples::Samplings;
 use crate::waiting_steps::WaitingSteps;
+use crate::{Error, ReadSettings};
 
 /// Bounds how long the first request of a turn waits for those behind it.
 const INPUTS_PER_TURN: usize = 1024;
@@ -34,7 +37,19 @@ const PAUSE_AFTER_FAILURE_MILLIS: u64 = 1000;
 
 pub enum Input {
     Door(DoorEvent),
-    AgentHello { link: LinkId, hello: Box<Hello>, outgoing: UnboundedSender<ToAgent> },
+    AgentHello {
+        link: LinkId,
+        hello: Box<Hello>,
+        member: Option<Member>,
+        outgoing: UnboundedSender<ToAgent>,
+    },
+    LoginHello {
+        link: LinkId,
+        member: Member,
+        outgoing: UnboundedSender<ToAgent>,
+    },
+    Petition(Petition, oneshot::Sender<Verdict>),
+    Reload,
     Agent(LinkId, FromAgent),
     AgentGone(LinkId),
     Stop,
@@ -51,6 +66,9 @@ pub struct Engine {
     pub payloads: Payloads,
     pub receipts: Receipts,
     pub mailer: Mailer,
+    /// None where every daemon is on this machine.
+    pub members: Option<Members>,
+    pub read_settings: ReadSettings,
     pub turn: Turn,
     /// Left for the next turn, by when whatever they concern is registered.
     pub hang_ups: Vec<SessionKey>,
@@ -81,7 +99,13 @@ fn restore(store: &Store, settings: Settings, now: Timestamp) -> Result<Cluster,
 }
 
 impl Engine {
-    pub fn start(mut store: Store, settings: Settings, mailer: Mailer) -> Result<Self, Error> {
+    pub fn start(
+        mut store: Store,
+        settings: Settings,
+        read_settings: ReadSettings,
+        members: Option<Members>,
+        mailer: Mailer,
+    ) -> Result<Self, Error> {
         let mut secret = [0; 32];
         rustix::rand::getrandom(&mut secret, rustix::rand::GetRandomFlags::empty())
             .map_err(std::io::Error::from)?;
@@ -108,6 +132,8 @@ impl Engine {
             samplings: Samplings::default(),
             payloads: Payloads::default(),
             mailer,
+            members,
+            read_settings,
             turn: Turn::default(),
             hang_ups: Vec::new(),
             now,
@@ -138,9 +164,17 @@ impl Engine {
             for input in first.into_iter().chain(inbox.try_iter()).take(INPUTS_PER_TURN) {
                 match input {
                     Input::Door(event) => self.door_event(event),
-                    Input::AgentHello { link, hello, outgoing } => {
-                        self.agent_hello(link, *hello, outgoing)
+                    Input::AgentHello { link, hello, member, outgoing } => {
+                        self.agent_hello(link, *hello, member, outgoing)
                     }
+                    Input::LoginHello { link, member, outgoing } => {
+                        self.login_hello(link, member, outgoing)
+                    }
+                    Input::Petition(petition, reply) => {
+                        let verdict = self.hear_petition(petition);
+                        let _ = reply.send(verdict.map_or_else(Verdict::Refused, Verdict::Granted));
+                    }
+                    Input::Reload => drop(self.reload()),
                     Input::Agent(link, message) => self.agent_message(link, message),
                     Input::AgentGone(link) => self.drop_agent(link),
                     Input::Stop => stopping = true,
@@ -186,6 +220,7 @@ impl Engine {
             jobs: &outbox.jobs,
             steps: &outbox.steps,
             nodes: &outbox.nodes,
+            removed_nodes: &outbox.removed_nodes,
             events: &outbox.events,
             forgotten: &outbox.forgotten,
             blobs: &blobs,

@@ -10,17 +10,24 @@ mod engine;
 mod followers;
 mod liveness;
 mod mail;
+mod members;
 mod payloads;
+mod port;
 mod queries;
 mod receipts;
+mod reload;
 mod samples;
+mod screening;
 mod server;
+mod vouching;
 mod waiting_steps;
 
 use std::path::PathBuf;
 
 use drover_model::Settings;
 use drover_wire::Address;
+
+pub use reload::ReadSettings;
 
 pub struct Config {
     /// Holds the store.
@@ -30,6 +37,7 @@ pub struct Config {
     pub door: PathBuf,
     /// Where agents connect.
     pub listen: Address,
+    pub read_settings: ReadSettings,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -37,10 +45,12 @@ pub enum Error {
     #[error(transparent)]
     Store(#[from] drover_store::Error),
     #[error(transparent)]
+    Trust(#[from] drover_trust::Error),
+    #[error(transparent)]
     Io(#[from] std::io::Error),
 }
 
-/// Serves until SIGTERM or SIGINT. Running jobs carry on without it.
+/// Serves until SIGTERM or SIGINT. Running jobs carry on without it. SIGHUP reloads.
 pub fn run(config: Config) -> Result<(), Error> {
     tokio::runtime::Builder::new_current_thread()
         .enable_all()

@@ -220,7 +220,7 @@ impl Engine {
     fn route(&self, caller: Caller, key: StepKey) -> Result<Reply, Refusal> {
         caller.may_control(&self.find_attempt(key.run)?)?;
         let route = |part: StepPart| {
-            let address = self.agents.of(&part.node).map(|agent| agent.address.clone());
+            let address = self.agents.of(&part.node).and_then(|agent| agent.address.clone());
             let is_gone = address.is_none()
                 && self.cluster.node(&part.node).is_none_or(|node| node.outage.is_some());
             let state = match part.result {

@@ -11,6 +11,7 @@ pub struct Outbox {
     pub jobs: Vec<Job>,
     pub steps: Vec<Step>,
     pub nodes: Vec<Node>,
+    pub removed_nodes: Vec<NodeName>,
     pub events: Vec<Event>,
     /// Jobs and arrays that can never run again, so that their payloads can go.
     pub forgotten: Vec<JobId>,
@@ -44,6 +45,7 @@ impl Outbox {
         self.jobs.append(&mut later.jobs);
         self.steps.append(&mut later.steps);
         self.nodes.append(&mut later.nodes);
+        self.removed_nodes.append(&mut later.removed_nodes);
         self.events.append(&mut later.events);
         self.forgotten.append(&mut later.forgotten);
         self.effects.append(&mut later.effects);

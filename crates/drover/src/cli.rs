@@ -5,11 +5,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
-use drover_client::{ClusterDir, Target};
+use drover_client::{Client, ClusterDir, Target};
 use drover_model::JobRef;
 
 use crate::output::{note, shown};
-use crate::{daemon, doctor, local, status, why};
+use crate::site::Site;
+use crate::{daemon, doctor, local, site, status, why};
 
 /// A workload manager for Linux clusters that runs Slurm's job scripts
 #[derive(Parser)]
@@ -29,13 +30,13 @@ enum Command {
         options: local::UpOptions,
     },
     /// Put the commands on PATH and point them at a cluster: eval "$(drover env)"
-    Env(Place),
+    Env(AnyPlace),
     /// Cancel a private cluster's jobs and stop it
     Down(Place),
     /// Show the daemons and their pids
     Status {
         #[command(flatten)]
-        place: Place,
+        place: AnyPlace,
         /// Print one JSON object
         #[arg(long)]
         json: bool,
@@ -48,17 +49,101 @@ enum Command {
         job: JobRef,
     },
     /// Say what this machine can and cannot do, and the remedy
-    Doctor,
+    Doctor(HostFile),
     /// Run a cluster's controller in the foreground
-    Controller(Place),
+    Controller(AnyPlace),
     /// Run a node's agent in the foreground
     Agent {
         #[command(flatten)]
-        place: Place,
-        /// The node
-        #[arg(long)]
-        name: String,
+        place: AnyPlace,
+        /// The node, in the directory of a private cluster
+        #[arg(long, requires = "dir")]
+        name: Option<String>,
     },
+    /// Make a token with which a host can join the cluster
+    Token {
+        #[command(flatten)]
+        host: HostFile,
+        #[command(flatten)]
+        options: site::TokenOptions,
+    },
+    /// Make this host a node of the cluster that a token came from
+    Join {
+        #[command(flatten)]
+        host: HostFile,
+        #[command(flatten)]
+        options: site::JoinOptions,
+    },
+    /// List the hosts that have joined, and the tokens that are still open
+    Credentials {
+        #[command(flatten)]
+        host: HostFile,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Shut hosts out of the cluster at once, or withdraw tokens
+    Revoke {
+        #[command(flatten)]
+        host: HostFile,
+        #[command(flatten)]
+        options: site::RevokeOptions,
+    },
+    /// Revoke nodes that have no jobs, and take them out of sinfo
+    Remove {
+        #[command(flatten)]
+        host: HostFile,
+        #[command(flatten)]
+        nodes: site::Nodes,
+    },
+}
+
+#[derive(Args)]
+struct HostFile {
+    /// This host's configuration, in a cluster of hosts [default: /etc/drover/drover.toml]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl HostFile {
+    fn site(&self) -> anyhow::Result<Site> {
+        Site::read(self.config.as_deref())
+    }
+
+    fn target(&self) -> anyhow::Result<Target> {
+        Ok(match self.config {
+            Some(_) => Target::Socket(self.site()?.door()),
+            None => Target::of_this_process()?,
+        })
+    }
+
+    fn client(&self) -> anyhow::Result<Client> {
+        Ok(Client::at(self.target()?.socket()))
+    }
+
+    /// None if commands here go to a private cluster.
+    fn site_door(&self) -> anyhow::Result<Option<PathBuf>> {
+        Ok(match self.target()? {
+            Target::Socket(door) if ClusterDir::around(&door).is_none() => Some(door),
+            _ => None,
+        })
+    }
+}
+
+/// A private cluster, or this host's part in a cluster of hosts.
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("place").args(["dir", "config"]))]
+struct AnyPlace {
+    #[command(flatten)]
+    private: Place,
+    #[command(flatten)]
+    host: HostFile,
+}
+
+impl AnyPlace {
+    fn site_door(&self) -> anyhow::Result<Option<PathBuf>> {
+        if self.private.dir.is_some() { Ok(None) } else { self.host.site_door() }
+    }
 }
 
 #[derive(Args)]
@@ -115,18 +200,43 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Up { place, options } => local::up(&place.directory()?, &options)?,
-        Command::Env(place) => local::print_environment(&place.existing()?)?,
+        Command::Env(place) => match place.site_door()? {
+            Some(door) => {
+                local::print_variables(&door, &door.with_file_name(drover_model::site::COMMANDS))?
+            }
+            None => local::print_environment(&place.private.existing()?)?,
+        },
         Command::Down(place) => local::down(&place.existing()?)?,
-        Command::Status { place, json } => status::print(&place.socket()?, json)?,
-        Command::Why { place: Place { dir: None }, job } => {
-            why::print(&drover_client::Client::discover()?, job)?
+        Command::Status { place, json } => {
+            status::print(&place.site_door()?.map_or_else(|| place.private.socket(), Ok)?, json)?
         }
-        Command::Why { place, job } => {
-            why::print(&drover_client::Client::at(place.socket()?), job)?
+        Command::Why { place: Place { dir: None }, job } => why::print(&Client::discover()?, job)?,
+        Command::Why { place, job } => why::print(&Client::at(place.socket()?), job)?,
+        Command::Doctor(host) => {
+            // With no home there is no cluster to look at, but there is still a machine.
+            let door = if host.config.is_some() {
+                host.site_door()?
+            } else {
+                host.site_door().unwrap_or(None)
+            };
+            return doctor::print(
+                door.map_or(Vec::new(), |door| site::findings(&door, host.site().ok())),
+            );
         }
-        Command::Doctor => return doctor::print(),
-        Command::Controller(place) => daemon::controller(&place.existing()?)?,
-        Command::Agent { place, name } => daemon::agent(&place.existing()?, name.into())?,
+        Command::Controller(place) => match place.private.dir {
+            Some(_) => daemon::controller(&place.private.existing()?)?,
+            None => site::controller(place.host.site()?)?,
+        },
+        Command::Agent { place, name } => match (&place.private.dir, name) {
+            (Some(_), Some(name)) => daemon::agent(&place.private.existing()?, name.into())?,
+            (Some(_), None) => bail!("say which of that cluster's nodes to run, with --name"),
+            (None, _) => site::agent(&place.host.site()?)?,
+        },
+        Command::Token { host, options } => site::token(&host.client()?, &options)?,
+        Command::Join { host, options } => site::join(&host.site()?, options)?,
+        Command::Credentials { host, json } => site::credentials(&host.client()?, json)?,
+        Command::Revoke { host, options } => site::revoke(&host.client()?, &options)?,
+        Command::Remove { host, nodes } => site::remove(&host.client()?, &nodes)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,6 +1,8 @@
 //! The controller and the agents, run in the foreground from a cluster's directory.
 
+use std::fmt::Display;
 use std::fs::File;
+use std::path::Path;
 
 use anyhow::{Context, bail};
 use drover_client::{ClusterDir, Daemon};
@@ -10,21 +12,23 @@ use rustix::fs::{FlockOperation, Mode, fcntl_lock};
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::local::{Shape, files, host};
+use crate::local::{Shape, configuration, files, host};
 use crate::output::shown;
 
 pub fn controller(dir: &ClusterDir) -> anyhow::Result<()> {
     let _lock = begin(dir, &Daemon::Controller)?;
     rustix::process::umask(Mode::from_raw_mode(0o077));
-    // Each waiting `srun` holds a connection, and a shell's usual limit is 1024.
-    let open_files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files })?;
+    raise_descriptor_limit()?;
+    let own = dir.clone();
     let settings = Shape::saved(dir)?.settings(&files::configuration(dir))?;
     Ok(drover_controller::run(drover_controller::Config {
         state_dir: dir.controller(),
         settings,
         door: dir.door(),
         listen: address(dir, &Daemon::Controller),
+        read_settings: Box::new(move || {
+            configuration::read_again(&own).map_err(|error| format!("{error:#}"))
+        }),
     })?)
 }
 
@@ -56,17 +60,31 @@ fn address(dir: &ClusterDir, daemon: &Daemon) -> Address {
 /// Takes the daemon's lock, which it holds until the file is dropped, and starts its log.
 fn begin(dir: &ClusterDir, daemon: &Daemon) -> anyhow::Result<File> {
     host::claim(dir)?;
-    let path = dir.lock_of(daemon);
-    let lock = files::open_private(&path)?;
+    let lock = lock(&dir.lock_of(daemon), daemon)?;
+    start_log();
+    Ok(lock)
+}
+
+pub fn lock(path: &Path, daemon: impl Display) -> anyhow::Result<File> {
+    let lock = files::open_private(path)?;
     match fcntl_lock(&lock, FlockOperation::NonBlockingLockExclusive) {
         Err(Errno::AGAIN | Errno::ACCESS) => bail!("{daemon} is already running"),
-        result => result.with_context(|| format!("cannot lock {}", shown(&path)))?,
+        result => result.with_context(|| format!("cannot lock {}", shown(path)))?,
     }
+    Ok(lock)
+}
+
+/// Each waiting `srun` holds a connection, and a shell's usual limit is 1024.
+pub fn raise_descriptor_limit() -> anyhow::Result<()> {
+    let open_files = getrlimit(Resource::Nofile);
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files })?)
+}
+
+pub fn start_log() {
     // Reporting a failed write to the log would itself fail, with a panic, on a full disk.
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false)
         .init();
-    Ok(lock)
 }

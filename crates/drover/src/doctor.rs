@@ -10,12 +10,13 @@ use rustix::fs::{Access, access};
 use crate::local::scope;
 use crate::output::{self, shown};
 
-pub fn print() -> anyhow::Result<ExitCode> {
+pub fn print(about_cluster: Vec<Finding>) -> anyhow::Result<ExitCode> {
     let mut findings = drover_node::diagnose();
     findings.extend(delegation());
     if let Ok(Target::Personal(dir)) = Target::of_this_process() {
         findings.push(state_directory(&dir));
     }
+    findings.extend(about_cluster);
     let mut text = String::new();
     for finding in &findings {
         let verdict = match (finding.works, finding.essential) {

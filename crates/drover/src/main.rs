@@ -6,6 +6,7 @@ mod daemon;
 mod doctor;
 mod local;
 mod output;
+mod site;
 mod status;
 mod why;
 

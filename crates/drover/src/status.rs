@@ -25,6 +25,7 @@ struct Status {
 #[derive(Serialize)]
 struct Controller {
     pid: Option<u32>,
+    host: Option<String>,
     responding: bool,
     version: Option<String>,
     running_jobs: Option<u64>,
@@ -68,6 +69,7 @@ pub fn print(socket: &Path, json: bool) -> anyhow::Result<()> {
         socket: shown(&socket).to_string(),
         controller: Controller {
             pid: controller,
+            host: reported.map(|controller| controller.host.clone()),
             responding: reported.is_some(),
             version: reported.map(|controller| controller.version.clone()),
             running_jobs: reported.map(|controller| controller.running_jobs),
@@ -130,12 +132,21 @@ impl Status {
         let width =
             agents.iter().map(|agent| agent.name.len()).fold("controller".len(), usize::max);
         let row = |name: &str, pid: Option<u32>, responding: bool| match pid {
+            None if self.directory.is_none() => format!("{name:<width$}  not responding"),
             None => format!("{name:<width$}  not running"),
             Some(pid) if responding => format!("{name:<width$}  pid {pid}"),
             Some(pid) => format!("{name:<width$}  pid {pid}, not responding"),
         };
         let mut text = format!("Cluster at {}\n", self.directory.as_ref().unwrap_or(&self.socket));
+        if self.directory.is_none() && !controller.responding {
+            return Ok(
+                text + "The controller does not answer; `drover doctor` says where the fault is.\n"
+            );
+        }
         text += &row("controller", controller.pid, controller.responding);
+        if let (None, Some(host)) = (&self.directory, &controller.host) {
+            write!(text, " on {host}")?;
+        }
         if let (Some(running), Some(pending)) = (controller.running_jobs, controller.pending_jobs) {
             write!(text, ", {} running, {pending} waiting", count(running, "job"))?;
         }
@@ -153,7 +164,10 @@ impl Status {
             }
         }
         if controller.pid.is_none() || agents.iter().any(|agent| agent.pid.is_none()) {
-            text += "\n`drover up` starts whatever is not running.";
+            text += match self.directory {
+                Some(_) => "\n`drover up` starts whatever is not running.",
+                None => "\nRun `drover doctor` on a node that does not respond.",
+            };
         }
         Ok(text + "\n")
     }

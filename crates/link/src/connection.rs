@@ -1,13 +1,18 @@
 //! Frames over an asynchronous stream.
 
+use std::collections::BTreeSet;
 use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use drover_model::{CredentialId, Member};
 use drover_wire::frame::{self, FrameBuffer, FrameError};
 use minicbor::{Decode, Encode};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::watch;
 
 /// How long a peer may hold a connection without saying what it wants.
 const OPENING_TIME: Duration = Duration::from_secs(30);
@@ -22,7 +27,17 @@ pub struct Connection {
 pub struct Reader {
     stream: Box<dyn AsyncRead + Send + Sync + Unpin>,
     frames: FrameBuffer,
+    peer: Option<(Peer, Revocations)>,
 }
+
+/// A daemon on another host, as its certificate and its packets show it.
+#[derive(Debug, Clone)]
+pub struct Peer {
+    pub member: Member,
+    pub address: IpAddr,
+}
+
+type Revocations = watch::Receiver<Arc<BTreeSet<CredentialId>>>;
 
 pub struct Writer {
     stream: Box<dyn AsyncWrite + Send + Sync + Unpin>,
@@ -42,21 +57,45 @@ impl Connection {
         writer: impl AsyncWrite + Send + Sync + Unpin + 'static,
     ) -> Self {
         Self {
-            reader: Reader { stream: Box::new(reader), frames: FrameBuffer::default() },
+            reader: Reader { stream: Box::new(reader), frames: FrameBuffer::default(), peer: None },
             writer: Writer { stream: Box::new(writer), queued: Vec::new() },
         }
     }
 }
 
 impl Reader {
-    /// Safe to cancel: no part of a frame is lost.
+    /// None on a Unix socket.
+    pub fn peer(&self) -> Option<&Peer> {
+        self.peer.as_ref().map(|(peer, _)| peer)
+    }
+
+    pub(crate) fn set_peer(&mut self, peer: Peer, revocations: Revocations) {
+        self.peer = Some((peer, revocations));
+    }
+
+    pub(crate) fn set_limit(&mut self, bytes: usize) {
+        self.frames.set_limit(bytes);
+    }
+
+    /// Safe to cancel: no part of a frame is lost. Fails as soon as the peer is revoked.
     pub async fn next<T: for<'b> Decode<'b, ()>>(&mut self) -> Result<T, FrameError> {
-        loop {
-            if let Some(message) = self.frames.take()? {
-                return Ok(message);
+        let reading = async {
+            loop {
+                if let Some(message) = self.frames.take()? {
+                    return Ok(message);
+                }
+                let count = self.stream.read(self.frames.space()).await?;
+                self.frames.filled(count)?;
             }
-            let count = self.stream.read(self.frames.space()).await?;
-            self.frames.filled(count)?;
+        };
+        let Some((peer, revocations)) = &mut self.peer else { return reading.await };
+        let revoked = async {
+            revocations.wait_for(|revoked| revoked.contains(&peer.member.credential)).await.is_ok()
+        };
+        tokio::select! {
+            biased;
+            true = revoked => Err(io::Error::other("the peer's credential is revoked").into()),
+            message = reading => message,
         }
     }
 

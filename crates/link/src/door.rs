@@ -51,7 +51,6 @@ impl Replies {
     }
 }
 
-/// Dropping it removes its socket.
 pub struct Door(SocketFile);
 
 struct Doorman<D> {

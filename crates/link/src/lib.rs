@@ -4,13 +4,20 @@
 
 mod connection;
 mod door;
+mod enrolment;
+mod lobby;
+mod login;
 mod peer;
 mod relay;
+mod tls;
 mod transport;
 mod uplink;
 
-pub use connection::{Connection, Reader, Writer};
+pub use connection::{Connection, Peer, Reader, Writer};
 pub use door::{Desk, Door, DoorEvent, Replies};
+pub use enrolment::{EnrolmentError, join};
+pub use login::serve_login;
 pub use relay::{StepHost, serve_relays};
-pub use transport::{Listener, connect};
+pub use tls::dial;
+pub use transport::{Arrival, Listener, connect, use_keyring};
 pub use uplink::{Incoming, Instruction, Uplink};

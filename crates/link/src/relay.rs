@@ -3,11 +3,12 @@
 //! A relay keeps nothing. When any of its connections breaks it closes them all, the break travels
 //! to the client, and the client attaches again.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::Arc;
 
-use drover_model::{RefusalKind, StepKey};
+use drover_model::{RefusalKind, Role, StepKey};
+use drover_wire::Address;
 use drover_wire::frame::FrameError;
 use drover_wire::stream::{
     Attach, Down, FromStep, PartState, Relay, Route, StepEvent, StepSecret, Target, ToStep, Up,
@@ -51,7 +52,9 @@ pub async fn serve_relays(listener: Listener, host: impl StepHost) {
 
 async fn from_relay(mut upstream: Connection, host: &impl StepHost) -> Result<(), FrameError> {
     let Relay { step, secret, targets } = upstream.reader.opening().await?;
-    let Some((own, others)) = targets.split_first() else { return Ok(()) };
+    let Some((own, others)) = targets.split_first().filter(|_| is_tree(&targets)) else {
+        return Ok(());
+    };
     let (supervisor, mut branches) = tokio::try_join!(
         async { Ok(host.open(step, secret, own.part).await?) },
         connect_branches(step, secret, others)
@@ -66,6 +69,21 @@ async fn from_relay(mut upstream: Connection, host: &impl StepHost) -> Result<()
         }
     }
     carry(upstream, branches, false).await
+}
+
+/// Another host wrote the list. Each node that is named once, and must prove its name, bounds the
+/// connections that the list can cause by the size of the cluster.
+fn is_tree(targets: &[Target]) -> bool {
+    let mut seen = HashSet::new();
+    targets.iter().all(|Target { node, address, .. }| {
+        let is_that_node = match address {
+            Address::Tcp(endpoint) => {
+                endpoint.peer.role == Role::Compute && endpoint.peer.name == *node
+            }
+            Address::Unix(_) => true,
+        };
+        is_that_node && seen.insert(node)
+    })
 }
 
 pub(crate) async fn from_client(

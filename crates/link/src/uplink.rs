@@ -20,7 +20,7 @@ use drover_wire::frame::FrameError;
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::task::JoinHandle;
 
-use crate::{Connection, Desk, DoorEvent, Reader, Replies, connect};
+use crate::{Connection, Desk, DoorEvent, Reader, Replies, connect, enrolment, tls, transport};
 
 #[derive(Clone)]
 pub struct Uplink {
@@ -38,6 +38,8 @@ struct State {
 /// What the controller wants of the agent itself.
 pub enum Instruction {
     Order(Order),
+    /// The settings have changed.
+    Welcome(Welcome),
     /// Answer with [`FromAgent::Sampled`].
     Sample {
         token: u64,
@@ -53,14 +55,24 @@ pub struct Incoming {
 }
 
 impl Uplink {
+    /// From now on, a host's certificate is kept renewed.
     pub fn new(address: Address) -> Self {
+        if let (Address::Tcp(controller), Some(keyring)) = (&address, transport::keyring()) {
+            tokio::spawn(enrolment::keep_renewed(Arc::clone(keyring), controller.clone()));
+        }
         Self { address, state: Arc::default() }
     }
 
     /// Tries until the controller answers, and fails only if it turns the agent away.
     /// Safe to cancel. Drop the last [`Incoming`] first.
     pub async fn connect(&self, hello: Hello) -> Result<(Welcome, Incoming), Refusal> {
-        let hello = FromAgent::Hello(Box::new(hello));
+        self.connect_saying(FromAgent::Hello(Box::new(hello))).await
+    }
+
+    pub(crate) async fn connect_saying(
+        &self,
+        hello: FromAgent,
+    ) -> Result<(Welcome, Incoming), Refusal> {
         let since = Instant::now();
         let mut last_complaint = String::new();
         loop {
@@ -74,6 +86,10 @@ impl Uplink {
                 }
                 Ok((ToAgent::Rejected(refusal), _)) => refusal.detail,
                 Ok(_) => "it did not answer the greeting".to_owned(),
+                Err(FrameError::Io(error)) if tls::is_revoked(&error) => {
+                    return Err(RefusalKind::PermissionDenied.because(tls::explain(&error)));
+                }
+                Err(FrameError::Io(error)) => tls::explain(&error),
                 Err(error) => error.to_string(),
             };
             if complaint != last_complaint && since.elapsed() > Duration::from_secs(1) {
@@ -164,7 +180,15 @@ impl Incoming {
                         state.sessions.remove(&session);
                     }
                 }
-                ToAgent::Order { .. } | ToAgent::Welcome(_) | ToAgent::Rejected(_) => return None,
+                ToAgent::Welcome(welcome) => return Some(Instruction::Welcome(welcome)),
+                ToAgent::Revoked(credentials) => {
+                    if let Some(Err(error)) =
+                        transport::keyring().map(|keyring| keyring.revoke(&credentials))
+                    {
+                        tracing::warn!("cannot store a revocation: {error}");
+                    }
+                }
+                ToAgent::Order { .. } | ToAgent::Rejected(_) => return None,
             }
         }
     }

@@ -115,6 +115,20 @@ pub struct NodeFacts {
     pub proctrack: String,
     #[n(12)]
     pub enforces_memory: bool,
+    #[n(13)]
+    pub numa: Vec<NumaNode>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct NumaNode {
+    /// The kernel's number.
+    #[n(0)]
+    pub id: u32,
+    /// In the node's own numbering. None for memory that has no CPUs of its own.
+    #[n(1)]
+    pub cpus: crate::IndexSet,
+    #[n(2)]
+    pub memory_mb: u64,
 }
 
 /// Why a node takes no new jobs.

@@ -36,6 +36,9 @@ pub struct Settings {
     pub lease: u32,
     #[n(10)]
     pub scripts: SiteScripts,
+    /// Seconds for which a node's certificate is valid.
+    #[n(11)]
+    pub certificate_lifetime: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -115,6 +118,7 @@ impl Default for Settings {
             min_job_age: 300,
             mail_program: None,
             administrators: Vec::new(),
+            certificate_lifetime: 90 * 24 * 3600,
             lease: 300,
             scripts: SiteScripts::default(),
         }

@@ -1,6 +1,6 @@
 //! Writing.
 
-use drover_model::{Digest, Event, Job, JobId, Node, Step, Timestamp};
+use drover_model::{Digest, Event, Job, JobId, Node, NodeName, Step, Timestamp};
 use minicbor::Encode;
 use rusqlite::{Transaction, params};
 
@@ -12,6 +12,8 @@ pub struct Commit<'a> {
     pub jobs: &'a [Job],
     pub steps: &'a [Step],
     pub nodes: &'a [Node],
+    /// Removed before `nodes` are written.
+    pub removed_nodes: &'a [NodeName],
     pub events: &'a [Event],
     /// Each with the job or array that uses it.
     pub blobs: &'a [(JobId, Blob)],
@@ -40,6 +42,7 @@ impl Commit<'_> {
         self.jobs.is_empty()
             && self.steps.is_empty()
             && self.nodes.is_empty()
+            && self.removed_nodes.is_empty()
             && self.events.is_empty()
             && self.forgotten.is_empty()
             && self.receipts.is_empty()
@@ -115,6 +118,9 @@ fn write_records(transaction: &Transaction<'_>, commit: &Commit<'_>) -> rusqlite
     let mut statement = transaction.prepare_cached("INSERT INTO events VALUES (?, ?)")?;
     for event in commit.events {
         statement.execute(params![job_number(event.run.job), encode(event)?])?;
+    }
+    for name in commit.removed_nodes {
+        transaction.prepare_cached("DELETE FROM nodes WHERE name = ?")?.execute([&**name])?;
     }
     for node in commit.nodes {
         transaction

@@ -5,6 +5,7 @@
 
 mod commit;
 mod history;
+mod members;
 mod open;
 mod read;
 

@@ -37,6 +37,11 @@ CREATE INDEX events_by_job ON events (job);
 
 CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL) STRICT;
 
+-- A cluster of hosts has one row here: its certificate authority, in PKCS #8 and X.509.
+CREATE TABLE authority (key BLOB NOT NULL, certificate BLOB NOT NULL) STRICT;
+CREATE TABLE credentials (id INTEGER PRIMARY KEY, record BLOB NOT NULL) STRICT;
+CREATE TABLE invitations (digest BLOB PRIMARY KEY, record BLOB NOT NULL) STRICT;
+
 -- Scripts and environments, once each, for as long as some job or array could run with them.
 CREATE TABLE blobs (digest BLOB PRIMARY KEY, bytes BLOB NOT NULL) STRICT;
 CREATE TABLE blob_uses (

@@ -49,6 +49,13 @@ pub enum FromAgent {
     /// The first follows the results that are repeated after the `Welcome`. Answered with a lease.
     #[n(6)]
     Heartbeat(#[n(0)] Heartbeat),
+    /// A login node's greeting, in place of `Hello`. Only calls follow it.
+    #[n(7)]
+    Login,
+    /// In place of a greeting, on a connection of its own. Answered with a
+    /// [`crate::membership::Verdict`].
+    #[n(8)]
+    Renew(#[n(0)] crate::membership::PublicKey),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -105,6 +112,7 @@ pub enum Report {
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
 pub enum ToAgent {
+    /// Sent again when the settings change.
     #[n(0)]
     Welcome(#[n(0)] Welcome),
     #[n(1)]
@@ -134,6 +142,9 @@ pub enum ToAgent {
         #[n(1)]
         jobs: Vec<JobId>,
     },
+    /// All of them after the `Welcome`, and then each new one.
+    #[n(5)]
+    Revoked(#[n(0)] Vec<drover_model::CredentialId>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

@@ -7,6 +7,7 @@ use drover_model::{
 };
 use minicbor::{CborLen, Decode, Encode};
 
+use crate::membership::{Directions, MembershipRequest, Roster};
 use crate::stream::Route;
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -101,6 +102,11 @@ pub enum Request {
     /// What a door needs to join a client to a step. Answered with `Route`.
     #[n(14)]
     Route(#[n(0)] StepKey),
+    /// Reads the configuration again. Answered with `Done`.
+    #[n(15)]
+    Reconfigure,
+    #[n(16)]
+    Membership(#[n(0)] MembershipRequest),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -268,6 +274,10 @@ pub enum Reply {
     },
     #[n(15)]
     Route(#[n(0)] Route),
+    #[n(16)]
+    Invited(#[n(0)] Directions),
+    #[n(17)]
+    Roster(#[n(0)] Roster),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

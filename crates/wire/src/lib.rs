@@ -6,9 +6,14 @@
 pub mod agent;
 pub mod call;
 pub mod frame;
+pub mod membership;
 pub mod socket;
 pub mod stream;
 
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr};
+
+use drover_model::Identity;
 use minicbor::{CborLen, Decode, Encode};
 
 /// The variable that names the socket through which commands reach their cluster.
@@ -31,4 +36,39 @@ pub enum Address {
     /// On this machine. Only the daemons' own user is let in.
     #[n(0)]
     Unix(#[n(0)] drover_model::Bytes),
+    #[n(1)]
+    Tcp(#[n(0)] Endpoint),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct Endpoint {
+    /// A name, or an IP address.
+    #[n(0)]
+    pub host: String,
+    #[n(1)]
+    pub port: u16,
+    /// Whoever answers must prove to be this.
+    #[n(2)]
+    pub peer: Identity,
+}
+
+impl Endpoint {
+    /// A host to listen at.
+    pub const EVERY_INTERFACE: &str = "*";
+
+    /// None for a name that would have to be looked up.
+    pub fn ip_of(host: &str) -> Option<IpAddr> {
+        if host == "localhost" { Some(Ipv4Addr::LOCALHOST.into()) } else { host.parse().ok() }
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        Self::ip_of(&self.host).is_some_and(|address| address.is_loopback())
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port, .. } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use drover_model::limits::{CPUS_PER_NODE, HOST_NAME_BYTES};
+use drover_model::limits::CPUS_PER_NODE;
 use drover_model::{
-    Escaped, Exit, Hold, JobId, JobState, Node, NodeFacts, NodeName, OutageKind, Outcome,
-    PartProblem, Refusal, RefusalKind, Requeue, RunId, StepKey,
+    Exit, Hold, JobId, JobState, Node, NodeFacts, NodeName, OutageKind, Outcome, PartProblem,
+    Refusal, RefusalKind, Requeue, RunId, StepKey,
 };
 
 use crate::{Cluster, NodeCommand};
@@ -144,18 +144,7 @@ impl Cluster {
 }
 
 fn check_node(name: &NodeName, facts: &NodeFacts) -> Result<(), Refusal> {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-    if name.is_empty()
-        || name.len() > HOST_NAME_BYTES
-        || name.starts_with(['-', '.'])
-        || !name.bytes().all(is_plain)
-    {
-        let detail = format!(
-            "{} cannot name a node; use letters, digits, '-', '_' and '.'",
-            Escaped(name.as_bytes())
-        );
-        return Err(RefusalKind::InvalidRequest.because(detail));
-    }
+    name.check()?;
     if !(1..=CPUS_PER_NODE).contains(&facts.topology.cpus())
         || !(1..1 << 40).contains(&facts.memory_mb)
     {

@@ -3,6 +3,7 @@
 mod administer;
 mod lease;
 mod membership;
+mod removal;
 mod state;
 mod table;
 

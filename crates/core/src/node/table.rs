@@ -63,6 +63,10 @@ impl NodeTable {
         self.nodes.insert(record.name.clone(), NodeState::new(record, settings));
     }
 
+    pub fn remove(&mut self, name: &NodeName) {
+        self.nodes.remove(name);
+    }
+
     pub fn edit(&mut self, name: &NodeName, settings: &Settings, change: impl FnOnce(&mut Node)) {
         let Some(node) = self.nodes.get_mut(name) else { return };
         let before = node.record.clone();

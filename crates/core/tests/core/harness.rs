@@ -89,6 +89,7 @@ impl TestCluster {
         };
         for (number, &topology) in (1..).zip(topologies) {
             let facts = NodeFacts {
+                numa: Vec::new(),
                 host: "host".into(),
                 topology,
                 memory_mb: 4000,

@@ -1,5 +1,7 @@
 //! `drover env`.
 
+use std::path::Path;
+
 use anyhow::Result;
 use drover_client::ClusterDir;
 use drover_wire::SOCKET_VARIABLE;
@@ -12,13 +14,17 @@ pub fn print_environment(dir: &ClusterDir) -> Result<()> {
     // The personal cluster may be set up in a shell before any command has started it.
     if !commands.join("drover").exists() {
         let _control = files::take_control(dir)?;
-        files::link_commands(dir)?;
+        files::link_commands(&commands)?;
     }
+    print_variables(&dir.door(), &commands)
+}
+
+pub fn print_variables(door: &Path, commands: &Path) -> Result<()> {
     let lines = [
         format!("export {SOCKET_VARIABLE}=").as_bytes(),
-        &shell_word(&dir.door()),
+        &shell_word(door),
         b"\nexport PATH=",
-        &shell_word(&commands),
+        &shell_word(commands),
         b":\"$PATH\"\n",
     ]
     .concat();

@@ -4,7 +4,7 @@
 //! and their own jobs' scripts, so the directories that lead there may be searched by all.
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -14,7 +14,7 @@ use rustix::process::geteuid;
 
 use crate::output::shown;
 
-const PRIVATE: u32 = 0o700;
+pub const PRIVATE: u32 = 0o700;
 
 /// The copy of `--config` that the controller reads.
 pub fn configuration(dir: &ClusterDir) -> PathBuf {
@@ -46,6 +46,20 @@ pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
     }
 }
 
+pub fn read_configuration(path: &Path) -> Result<Vec<u8>> {
+    Ok(read_configuration_and_owner(path)?.0)
+}
+
+/// Stops just past the limit, which the parser then names.
+pub fn read_configuration_and_owner(path: &Path) -> Result<(Vec<u8>, u32)> {
+    let read = || -> io::Result<_> {
+        let (file, mut text) = (File::open(path)?, Vec::new());
+        (&file).take(drover_config::LONGEST_FILE as u64 + 1).read_to_end(&mut text)?;
+        Ok((text, file.metadata()?.uid()))
+    };
+    read().with_context(|| format!("cannot read {}", shown(path)))
+}
+
 pub fn remove_if_present(path: &Path) -> Result<()> {
     match fs::remove_file(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -66,16 +80,15 @@ pub fn save(path: &Path, contents: &[u8]) -> Result<()> {
     })
 }
 
-fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+pub fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
     let fresh = path.with_added_extension("new");
     remove_if_present(&fresh)?;
     let replaced = make(&fresh).and_then(|()| fs::rename(&fresh, path));
     replaced.with_context(|| format!("cannot write {}", shown(path)))
 }
 
-/// Makes the directory if need be, and waits for its control lock, which lasts as long as the file.
-pub fn take_control(dir: &ClusterDir) -> Result<File> {
-    let path = dir.path();
+/// Makes a directory that the user named, if need be.
+pub fn make_top(path: &Path) -> Result<()> {
     if path.as_os_str().as_encoded_bytes().contains(&b':') {
         bail!("{} cannot go on PATH because of its colon; choose another --dir", shown(path));
     }
@@ -89,6 +102,12 @@ pub fn take_control(dir: &ClusterDir) -> Result<File> {
     if geteuid().is_root() && !has_entries(path) {
         fs::set_permissions(path, Permissions::from_mode(found.mode() | 0o011))?;
     }
+    Ok(())
+}
+
+/// Makes the directory if need be, and waits for its control lock, which lasts as long as the file.
+pub fn take_control(dir: &ClusterDir) -> Result<File> {
+    make_top(dir.path())?;
     // The lock is the first file that we make, so files without it are someone else's.
     let lock_path = dir.controller().join("control.lock");
     for part in [dir.controller(), dir.nodes(), dir.commands()] {
@@ -113,11 +132,11 @@ pub fn make_node(dir: &ClusterDir, agent: &Daemon) -> Result<()> {
     make_directory(&spool(dir, agent), for_users(0o711))
 }
 
-fn for_users(mode: u32) -> u32 {
+pub fn for_users(mode: u32) -> u32 {
     if geteuid().is_root() { mode } else { PRIVATE }
 }
 
-fn make_directory(path: &Path, mode: u32) -> Result<()> {
+pub fn make_directory(path: &Path, mode: u32) -> Result<()> {
     let made = DirBuilder::new().recursive(true).mode(mode).create(path);
     made.with_context(|| format!("cannot make {}", shown(path)))?;
     match fs::symlink_metadata(path)?.uid() {
@@ -129,7 +148,7 @@ fn make_directory(path: &Path, mode: u32) -> Result<()> {
 }
 
 fn foreign<T>(path: &Path, owner: u32) -> Result<T> {
-    bail!("{} belongs to uid {owner}; act as that user, or choose another --dir", shown(path))
+    bail!("{} belongs to uid {owner}; act as that user, or choose another directory", shown(path))
 }
 
 /// The first directory on the way to `path` that shuts other users out, or `path` itself.
@@ -139,10 +158,10 @@ pub fn barrier_to_users(path: &Path) -> Option<&Path> {
 }
 
 /// Links every command's name to this program.
-pub fn link_commands(dir: &ClusterDir) -> Result<()> {
+pub fn link_commands(directory: &Path) -> Result<()> {
     let program = std::env::current_exe().context("cannot find this program")?;
-    let shared = dir.commands().join("drover");
-    let serves_users = geteuid().is_root() && barrier_to_users(dir.path()).is_none();
+    let shared = directory.join("drover");
+    let serves_users = geteuid().is_root() && barrier_to_users(directory).is_none();
     if serves_users && barrier_to_users(&program).is_some() {
         // As with /root/.cargo/bin, where `cargo install` puts it.
         copy_program(&program, &shared)?;
@@ -150,7 +169,7 @@ pub fn link_commands(dir: &ClusterDir) -> Result<()> {
         replace(&shared, |fresh| symlink(&program, fresh))?;
     }
     for command in drover_slurm::COMMANDS {
-        let link = dir.commands().join(command.name);
+        let link = directory.join(command.name);
         if !link.is_symlink() {
             replace(&link, |fresh| symlink("drover", fresh))?;
         }

@@ -2,6 +2,7 @@
 //!
 //! Whoever starts or stops daemons holds the directory's control lock, so these commands may race.
 
+pub mod configuration;
 mod down;
 mod environment;
 pub mod files;
@@ -20,7 +21,7 @@ use drover_client::{Client, Patience};
 use drover_wire::call::ClusterStatus;
 
 pub use down::down;
-pub use environment::print_environment;
+pub use environment::{print_environment, print_variables};
 pub use shape::Shape;
 pub use up::{UpOptions, up};
 

@@ -59,10 +59,14 @@ impl Shape {
         if let Some(count) = self.nodes {
             return (1..=count).map(|number| format!("n{number}").into()).collect();
         }
+        vec![Self::name_of_host()]
+    }
+
+    pub fn name_of_host() -> NodeName {
         // The kernel allows any bytes in a host's name, but a node's must fit in a hostlist.
         let mut name = host_name().split('.').next().unwrap_or_default().to_owned();
         name.retain(|letter| letter.is_ascii_alphanumeric() || "-_".contains(letter));
-        vec![if name.is_empty() { "localhost".into() } else { name.into() }]
+        if name.is_empty() { "localhost".into() } else { name.into() }
     }
 
     /// The defaults if there is no such file.

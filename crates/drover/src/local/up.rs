@@ -1,17 +1,15 @@
 //! `drover up`.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use drover_client::{ClusterDir, Daemon};
+use drover_client::{Client, ClusterDir, Daemon};
 use drover_model::{Escaped, hostlist};
-use rustix::process::Signal;
+use drover_wire::call::Request;
 
 use super::start::Starter;
-use super::{Shape, files, host, stop};
+use super::{Shape, configuration, files, host, stop};
 use crate::output::{note, shell_word, shown};
 
 #[derive(Args)]
@@ -27,12 +25,13 @@ pub struct UpOptions {
 }
 
 pub fn up(dir: &ClusterDir, options: &UpOptions) -> Result<()> {
-    let given = options.config.as_deref().map(read_configuration).transpose()?;
+    let given = options.config.as_deref().map(files::read_configuration).transpose()?;
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     let _control = files::take_control(dir)?;
     let was_up = host::is_claimed(dir)?;
     let shape = options.shape.or(Shape::saved(dir)?);
-    match options.config.as_deref().zip(given.as_deref()) {
+    let given = options.config.as_deref().zip(given.as_deref());
+    match given {
         Some((path, text)) => shape.parse_settings(path, text)?,
         None => shape.settings(&files::configuration(dir))?,
     };
@@ -40,8 +39,13 @@ pub fn up(dir: &ClusterDir, options: &UpOptions) -> Result<()> {
 
     host::claim(dir)?;
     let mut starter = Starter::new(dir)?;
-    let started = arrange(dir, shape, given.as_deref()).and_then(|agents| {
+    let started = arrange(dir, shape).and_then(|agents| {
+        let is_new =
+            given.map_or(Ok(false), |(path, text)| configuration::keep(dir, path, text))?;
         starter.ensure(&[Daemon::Controller])?;
+        if is_new && starter.started().next().is_none() {
+            Client::at(dir.door()).call(Request::Reconfigure)?;
+        }
         starter.ensure(&agents)?;
         files::open_private(&dir.ready_mark())
     });
@@ -51,15 +55,6 @@ pub fn up(dir: &ClusterDir, options: &UpOptions) -> Result<()> {
     started?;
     report(dir, shape, options, was_up, &starter.started().collect::<Vec<_>>());
     Ok(())
-}
-
-fn read_configuration(path: &Path) -> Result<Vec<u8>> {
-    let mut text = Vec::new();
-    let enough = drover_config::LONGEST_FILE as u64 + 1;
-    File::open(path)
-        .and_then(|file| file.take(enough).read_to_end(&mut text))
-        .with_context(|| format!("cannot read {}", shown(path)))?;
-    Ok(text)
 }
 
 fn refuse_reshaping_while_running(dir: &ClusterDir, wanted: Shape) -> Result<()> {
@@ -79,9 +74,9 @@ fn refuse_reshaping_while_running(dir: &ClusterDir, wanted: Shape) -> Result<()>
 }
 
 /// Brings the directory into line with what was asked for, and returns the agents to run.
-fn arrange(dir: &ClusterDir, shape: Shape, configuration: Option<&[u8]>) -> Result<Vec<Daemon>> {
+fn arrange(dir: &ClusterDir, shape: Shape) -> Result<Vec<Daemon>> {
     shape.save(dir)?;
-    files::link_commands(dir)?;
+    files::link_commands(&dir.commands())?;
     let agents: Vec<Daemon> = shape.node_names().into_iter().map(Daemon::Agent).collect();
     for former in dir.daemons()?.iter().skip(1).filter(|agent| !agents.contains(agent)) {
         stop::terminate(dir, std::slice::from_ref(former))?;
@@ -91,15 +86,6 @@ fn arrange(dir: &ClusterDir, shape: Shape, configuration: Option<&[u8]>) -> Resu
     }
     for agent in &agents {
         files::make_node(dir, agent)?;
-    }
-    let copy = files::configuration(dir);
-    if let Some(text) = configuration
-        && files::read_if_present(&copy)?.as_deref() != Some(text)
-    {
-        files::save(&copy, text)?;
-        // A controller that stops in good order removes its door, and attached commands would give
-        // up. One that is killed loses nothing, and they wait for its successor.
-        stop::signal(dir, &[Daemon::Controller], Signal::KILL)?;
     }
     Ok(agents)
 }

@@ -12,7 +12,9 @@ use drover_model::{EventKind, Job, JobRef, JobState, Run, Timestamp, hostlist};
 use drover_wire::call::{Explanation, Reply, Request};
 
 use crate::output;
-use words::{length, moment, user};
+use words::{length, user};
+
+pub use words::moment;
 
 pub fn print(client: &Client, job: JobRef) -> anyhow::Result<()> {
     let Reply::Explanations(explanations) = client.call(Request::Explain(job.clone()))? else {

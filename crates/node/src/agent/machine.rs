@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{fs, io};
 
-use drover_model::{IndexSet, NodeFacts, NodeLoad, Timestamp, Topology};
+use drover_model::{IndexSet, NodeFacts, NodeLoad, NumaNode, Timestamp, Topology};
 use procfs::{Current, LoadAverage, Meminfo};
 use rustix::thread::CpuSet;
 
@@ -100,7 +100,27 @@ impl Machine {
             agent_pid: std::process::id(),
             proctrack: if cgroups.unified.is_some() { "cgroup" } else { "subreaper" }.to_owned(),
             enforces_memory: cgroups.memory().is_some(),
+            numa: self.numa(Path::new("/sys/devices/system/node")),
         })
+    }
+
+    /// Empty where the kernel has no NUMA support.
+    fn numa(&self, sysfs: &Path) -> Vec<NumaNode> {
+        let describe = |entry: fs::DirEntry| {
+            let id = entry.file_name().to_str()?.strip_prefix("node")?.parse().ok()?;
+            let memory = fs::read_to_string(entry.path().join("meminfo")).ok()?;
+            let kilobytes = memory.split_once("MemTotal:")?.1.split_whitespace().next()?;
+            let cpus = (0..self.topology.cpus()).filter(|&cpu| self.cpu(cpu).numa_node == id);
+            Some(NumaNode {
+                id,
+                cpus: cpus.collect(),
+                memory_mb: kilobytes.parse::<u64>().ok()? >> 10,
+            })
+        };
+        let mut nodes: Vec<_> =
+            fs::read_dir(sysfs).into_iter().flatten().flatten().filter_map(describe).collect();
+        nodes.sort_by_key(|node| node.id);
+        nodes
     }
 
     pub fn load(&self) -> Option<NodeLoad> {
@@ -182,6 +202,22 @@ pub(super) mod tests {
         );
         assert_eq!(ids(&machine), [0, 4, 1, 5, 2, 6, 3, 7]);
         assert_eq!(machine.cpu(4).numa_node, 1);
+    }
+
+    #[test]
+    fn each_numa_node_has_its_cpus_and_its_memory() {
+        let sysfs = tempfile::tempdir().unwrap();
+        for id in 0..3 {
+            let directory = sysfs.path().join(format!("node{id}"));
+            fs::create_dir(&directory).unwrap();
+            let memory =
+                format!("Node {id} MemTotal:   {} kB\nNode {id} MemFree: 1 kB\n", 2048 << id);
+            fs::write(directory.join("meminfo"), memory).unwrap();
+        }
+        let numa = Machine::new(eight_threads(), None, None, (0, 1), 1).numa(sysfs.path());
+        let layout: Vec<_> =
+            numa.iter().map(|node| (node.cpus.ranges().to_string(), node.memory_mb)).collect();
+        assert_eq!(layout, [("0-3".into(), 2), ("4-7".into(), 4), (String::new(), 8)]);
     }
 
     #[test]

@@ -102,15 +102,18 @@ pub fn clear(spool_dir: &Path) -> Result<(), Error> {
     if spool_dir.exists() { recovery::clear(&Spool::open(spool_dir)?) } else { Ok(()) }
 }
 
-async fn serve(config: Config) -> Result<(), Error> {
+async fn serve(mut config: Config) -> Result<(), Error> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    // Its settings come from the controller, and it must outlive a reload of every daemon.
+    let _hang_ups = signal(SignalKind::hangup())?;
     let mut open_files = rustix::process::getrlimit(Resource::Nofile);
     let usual_open_files = std::mem::replace(&mut open_files.current, open_files.maximum);
     rustix::process::setrlimit(Resource::Nofile, open_files).map_err(io::Error::from)?;
 
     let spool = Spool::open(&config.spool_dir)?;
     let (door, relays) = (Door::bind(&config.door)?, Listener::bind(&config.listen)?);
+    config.listen = relays.address().clone();
     let (events, mut arrivals) = mpsc::unbounded_channel();
     let uplink = Uplink::new(config.controller.clone());
     let mut node = Node::recover(config, spool, usual_open_files, uplink.clone(), events.clone())?;

@@ -198,6 +198,10 @@ const DETAIL: &[F] = &[
     F::new("OS", "", |group, _| group.of_first("", |node| V::word(&node.node.facts.kernel))).json(Text("operating_system")),
     F::new("CPUAlloc", "", |group, _| V::number(group.cpu_census()[0])).json(Count("alloc_cpus")),
     F::new("CPUEfctv", "", |group, _| group.at_least(CPUS)).json(Count("effective_cpus")),
+    F::new("NUMA", "", |group, _| group.of_first("", |node| {
+        let describe = |numa: &drover_model::NumaNode| format!("{}:{}:{}M", numa.id, numa.cpus.ranges(), numa.memory_mb);
+        V::Word(node.node.facts.numa.iter().map(describe).collect::<Vec<_>>().join(";").into())
+    })),
     F::new("Boards", "", |_, _| V::Number(1)).json(Count("boards")),
     F::new("Partitions", "", |group, _| group.of_first("", |node| V::list(&node.partitions))).json(List("partitions")),
     F::new("BootTime", "", |group, _| group.of_first("", |node| V::Time(node.node.facts.booted))).json(Number("boot_time")),

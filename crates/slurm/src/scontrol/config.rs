@@ -101,6 +101,14 @@ pub fn show(session: &Session, out: &mut Stdout) -> Result<(), Failure> {
     Ok(writeln!(out, "\nSlurmctld(primary) at {} is UP", cluster.controller.host)?)
 }
 
+pub fn reload(session: &mut Session, _: &mut Stdout, words: &[Bytes]) -> Result<(), Failure> {
+    if !words.is_empty() {
+        return Err(super::usage("reconfigure"));
+    }
+    session.client()?.call(drover_wire::call::Request::Reconfigure)?;
+    Ok(())
+}
+
 pub fn ping(session: &mut Session, out: &mut Stdout, _: &[Bytes]) -> Result<(), Failure> {
     let client = session.client()?.clone().with_patience(drover_client::Patience::NONE);
     let host = match client.cluster() {

@@ -41,7 +41,7 @@ const GRAMMAR: Grammar<Session> = Grammar::new(
     "Shows and changes jobs, nodes and partitions. The commands are: show job|step|node|partition [ID], \
      show config, show hostnames|hostlist|hostlistsorted [LIST], update JobId=ID|NodeName=NODES|PartitionName=NAME \
      KEY=VALUE..., hold, uhold, release, requeue, requeuehold, suspend, resume and top JOBS, notify JOB TEXT, \
-     write batch_script JOB [FILE], wait_job JOB, listpids [JOB[.STEP] [NODE]], pidinfo PID, completing, ping and \
+     write batch_script JOB [FILE], wait_job JOB, listpids [JOB[.STEP] [NODE]], pidinfo PID, completing, reconfigure, ping and \
      version. They may be shortened, and with none given they are read from standard input.",
     &[Section { title: "Options", options: OPTIONS }],
 );
@@ -83,6 +83,7 @@ const COMMANDS: &[(&str, usize, Command)] = &[
     ("completing", 2, jobs::completing),
     ("listpids", 1, processes::list),
     ("pidinfo", 3, processes::owner),
+    ("reconfigure", 3, config::reload),
     ("ping", 3, config::ping),
     ("version", 4, |_, _, _| answer("--version")),
     ("help", 2, |_, _, _| answer("--help")),
@@ -101,7 +102,6 @@ const REFUSED: &[(&str, &str)] = &[
         "create delete",
         "nodes join by themselves, partitions come from the configuration, and there are no reservations",
     ),
-    ("reconfigure", "restart the controller; running jobs carry on"),
     (
         "shutdown abort takeover",
         "stop a cluster with `drover down`, or through its service manager",

@@ -111,6 +111,7 @@ NodeAddr={NodeAddr} NodeHostName={NodeHost} Version={Version}
 OS={OS}
 RealMemory={Memory} AllocMem={AllocMem} FreeMem={FreeMem} Sockets={Sockets} Boards={Boards}
 State={State} ThreadsPerCore={Threads} TmpDisk={Disk} Weight={Weight} Owner=N/A MCS_label=N/A
+?NUMA={NUMA}
 ?Partitions={Partitions}
 BootTime={BootTime} SlurmdStartTime={SlurmdStartTime}
 LastBusyTime={LastBusyTime} ResumeAfterTime=None

@@ -154,13 +154,7 @@ impl Cluster {
 
     #[track_caller]
     pub fn await_output(&self, line: &str, expected: &str) {
-        let since = std::time::Instant::now();
-        wait_until(&format!("`{line}` prints {expected:?}"), || {
-            let ran = self.run(line);
-            let is_expected = ran.stdout.trim_end() == expected;
-            assert!(is_expected || since.elapsed() < super::DEADLINE, "not {expected:?}: {ran:#?}");
-            is_expected
-        });
+        super::await_output(expected, || self.run(line));
     }
 
     #[track_caller]

@@ -5,12 +5,14 @@
 
 mod cluster;
 mod command;
+mod hosts;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
+pub use hosts::{EXTRA_GROUP, Hosts, lacks_hosts};
 
 const DEADLINE: Duration = Duration::from_secs(120);
 
@@ -30,6 +32,18 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(since.elapsed() < DEADLINE, "gave up waiting until {what}");
         std::thread::sleep((since.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
     }
+}
+
+/// Runs a command again and again until it prints this.
+#[track_caller]
+fn await_output(expected: &str, run: impl Fn() -> command::Ran) {
+    let since = Instant::now();
+    wait_until(&format!("a command prints {expected:?}"), || {
+        let ran = run();
+        let is_expected = ran.stdout.trim_end() == expected;
+        assert!(is_expected || since.elapsed() < DEADLINE, "not {expected:?}: {ran:#?}");
+        is_expected
+    });
 }
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);

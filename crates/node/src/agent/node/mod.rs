@@ -61,7 +61,9 @@ impl Node {
                     steps: self.ledger.steps().keys().copied().collect(),
                 });
             }
-            Event::Welcome(welcome) => self.welcome(welcome),
+            Event::Welcome(welcome) | Event::Instruction(Instruction::Welcome(welcome)) => {
+                self.welcome(welcome)
+            }
             Event::Instruction(Instruction::Order(order)) => self.obey(order),
             Event::Instruction(Instruction::Sample { token, jobs }) => self.sample(token, &jobs),
             Event::Supervisor(id, Some(message)) => self.hear(id, message),

@@ -1,0 +1,23 @@
+//! Reading the configuration again, for `scontrol reconfigure` and SIGHUP.
+
+use drover_model::{Refusal, RefusalKind, Settings};
+use drover_wire::agent::ToAgent;
+use drover_wire::call::Reply;
+
+use crate::engine::Engine;
+
+/// Gives the settings as they are now written, or says what is wrong with them.
+pub type ReadSettings = Box<dyn Fn() -> Result<Settings, String> + Send>;
+
+impl Engine {
+    pub fn reload(&mut self) -> Result<Reply, Refusal> {
+        let settings = (self.read_settings)().map_err(|mistake| {
+            tracing::error!("the configuration stays as it was: {mistake}");
+            RefusalKind::InvalidRequest.because(format!("{mistake}; nothing was changed"))
+        })?;
+        self.cluster.reconfigure(settings);
+        self.agents.tell_all(&ToAgent::Welcome(self.welcome()));
+        tracing::info!("the configuration was read again");
+        Ok(Reply::Done)
+    }
+}
