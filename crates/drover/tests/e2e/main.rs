@@ -11,6 +11,7 @@ mod examples;
 mod harness;
 mod hosts;
 mod lifecycle;
+mod lost_nodes;
 mod personal;
 mod ports;
 mod querying;
