@@ -32,7 +32,8 @@ impl Part {
 
     pub fn renew_lease(&mut self, end: LeaseEnd) {
         self.assignment.lease = end;
-        if self.fenced && !self.lease_is_out() {
+        // A part that is about to be killed may be a stale attempt, which must not run again.
+        if self.fenced && !self.lease_is_out() && !self.told_to_end {
             self.fenced = false;
             if !self.suspended {
                 complain("thaw the step", self.container().thaw());
