@@ -12,7 +12,8 @@ use std::time::{Duration, Instant};
 use drover_model::{RefusalKind, StepKey, TerminalSize};
 use drover_wire::frame::{self, FrameBuffer, FrameError};
 use drover_wire::stream::{
-    Attach, Down, FromStep, INPUT_WINDOW_BYTES, OUTPUT_WINDOW_BYTES, Resume, StepEvent, ToStep, Up,
+    Attach, Down, FromStep, INPUT_WINDOW_BYTES, OUTPUT_WINDOW_BYTES, Onlooker, Resume, StepEvent,
+    ToStep, Up,
 };
 use drover_wire::{Opening, socket};
 
@@ -20,6 +21,7 @@ use crate::{Client, Error, Patience};
 
 /// What an event is taken to weigh besides its data, so that empty ones are acknowledged too.
 const EVENT_OVERHEAD_BYTES: usize = 64;
+const GAP_NOTICE: &str = "[output is missing here, because the step did not wait for this reader]";
 
 /// Never blocks. Poll [`Attachment::descriptor`], and call [`Attachment::advance`] when it is ready
 /// and after giving input. A caller that cannot take more output yet holds the tasks back by not
@@ -31,6 +33,7 @@ pub struct Attachment {
     nodes: BTreeMap<u32, NodeStream>,
     input: HeldInput,
     terminal: Option<TerminalSize>,
+    onlooker: Option<Onlooker>,
     link: Link,
     failing_since: Option<Instant>,
 }
@@ -71,6 +74,7 @@ impl Client {
             nodes: (0..node_count).map(|node_id| (node_id, NodeStream::default())).collect(),
             input: HeldInput { readers, start: 0, bytes: Vec::new(), ended: false },
             terminal: None,
+            onlooker: None,
             link: Link::Down { retry_at: Instant::now() },
             failing_since: None,
         }
@@ -78,6 +82,11 @@ impl Client {
 }
 
 impl Attachment {
+    /// Leaves the step's own client in its place. Missed output is told in a `Notice`.
+    pub fn looking_on(self, onlooker: Onlooker) -> Self {
+        Self { onlooker: Some(onlooker), ..self }
+    }
+
     /// Whether every node has given its last event.
     pub fn is_done(&self) -> bool {
         self.nodes.is_empty()
@@ -164,11 +173,26 @@ impl Attachment {
                 None => break,
                 Some(Up::Refused(refusal)) => return Err(refusal.into()),
                 Some(Up::Node { node_id, message }) => {
+                    if self.follows_gap(node_id, &message) {
+                        events.push((node_id, StepEvent::Notice(GAP_NOTICE.into())));
+                    }
                     events.extend(self.accept(node_id, message)?.map(|event| (node_id, event)));
                 }
             }
         }
         Ok(())
+    }
+
+    fn follows_gap(&self, node_id: u32, message: &FromStep) -> bool {
+        let node = self.nodes.get(&node_id).filter(|_| self.onlooker.is_some());
+        node.is_some_and(|node| {
+            node.received > 0
+                && match message {
+                    FromStep::Event { number, .. } => *number > node.received,
+                    FromStep::Gone => true,
+                    FromStep::InputTaken { .. } => false,
+                }
+        })
     }
 
     fn accept(&mut self, node_id: u32, message: FromStep) -> Result<Option<StepEvent>, Error> {
@@ -250,7 +274,7 @@ impl Attachment {
         // A supervisor takes a resumption as an acknowledgement.
         let resume = |(&node_id, node): (&u32, &mut NodeStream)| {
             node.unacknowledged_bytes = 0;
-            Resume { node_id, received: node.received }
+            Resume { node_id, received: node.received, onlooker: self.onlooker }
         };
         let attach = Attach { step: self.step, nodes: self.nodes.iter_mut().map(resume).collect() };
         let mut outgoing = Vec::new();
@@ -267,6 +291,10 @@ impl Attachment {
     }
 
     fn lose(&mut self) {
+        if self.onlooker.is_some() && matches!(self.link, Link::Up { .. }) {
+            // A supervisor cannot tell what it has had from an onlooker, so nothing is sent twice.
+            self.input.start += std::mem::take(&mut self.input.bytes).len() as u64;
+        }
         let since = *self.failing_since.get_or_insert_with(Instant::now);
         let pause = Patience::Endless.pause(since).unwrap_or_default();
         self.link = Link::Down { retry_at: Instant::now() + pause };

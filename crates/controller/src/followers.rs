@@ -255,7 +255,7 @@ impl Engine {
                 .cluster
                 .attempt(step.key.run)
                 .is_some_and(|job| job.spec.kind != JobKind::OneStep),
-            StepId::Numbered(_) => true,
+            StepId::Numbered(_) | StepId::Transfer(_) => true,
         };
         let steps = self
             .cluster

@@ -122,6 +122,7 @@ impl Engine {
             }
             let steps =
                 listing.with_steps.then(|| self.cluster.steps_of(run)).into_iter().flatten();
+            let steps = steps.filter(|step| !step.spec.is_transfer);
             for step in steps.filter(|step| is_new(run.job, Some(step.key.step))) {
                 if !page.add(Row::Step(Box::new(step.clone()))) {
                     return Some(Cursor { run, step: Some(step.key.step) });

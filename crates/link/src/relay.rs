@@ -64,7 +64,7 @@ async fn from_relay(mut upstream: Connection, host: &impl StepHost) -> Result<()
         None => upstream.writer.send(&Up::Node { node_id, message: FromStep::Gone }).await?,
         Some(stream) => {
             let mut connection = Connection::from(transport::adopt(stream)?);
-            connection.writer.send(&ToStep::Resume { received: own.resume.received }).await?;
+            connection.writer.send(&own.resume.opening()).await?;
             branches.push(Branch { connection, leads_to: Leads::Supervisor(node_id) });
         }
     }

@@ -105,6 +105,7 @@ impl Environment {
                 self.set("ENVIRONMENT", "BATCH");
                 self.set("HOSTNAME", &part.node);
             }
+            StepId::Transfer(_) => {}
             StepId::Numbered(number) => {
                 self.describe_job(job, cluster);
                 let tasks_per_node = repeat_counts(step.parts.iter().map(|part| part.ranks.len()));

@@ -25,6 +25,9 @@ pub struct RunId {
 pub enum StepId {
     #[n(0)]
     Batch,
+    /// A copy of a file to the job's nodes. It takes no step's number, and is never listed.
+    #[n(2)]
+    Transfer(#[n(0)] u32),
     #[n(1)]
     Numbered(#[n(0)] u32),
 }
@@ -76,6 +79,7 @@ impl fmt::Display for StepId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Batch => f.write_str("batch"),
+            Self::Transfer(_) => f.write_str("sbcast"),
             Self::Numbered(number) => number.fmt(f),
         }
     }

@@ -221,6 +221,8 @@ pub struct Run {
     /// The end of the last such pause that `suspended_millis` includes.
     #[n(12)]
     pub frozen_until: Option<Timestamp>,
+    #[n(13)]
+    pub transfers_started: u32,
 }
 
 /// One line of a job's history.

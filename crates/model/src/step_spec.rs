@@ -43,6 +43,9 @@ pub struct StepSpec {
     #[n(13)]
     #[cbor(default)]
     pub preserve_counts: bool,
+    /// See [`crate::StepId::Transfer`].
+    #[n(14)]
+    pub is_transfer: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode, CborLen)]

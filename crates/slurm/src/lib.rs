@@ -5,12 +5,16 @@ pub mod options;
 pub mod report;
 mod request;
 mod salloc;
+mod sattach;
 mod sbatch;
+mod sbcast;
 mod signals;
 mod srun;
 mod text_file;
 pub mod values;
 
+mod accounts;
+mod lookup;
 mod output;
 mod records;
 mod report_style;
@@ -29,6 +33,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use failure::Failure;
+use sbcast::RECEIVER;
 
 /// The release of Slurm whose behaviour the commands follow. Tools choose their flags by it.
 pub const SLURM_VERSION: &str = "25.05.0";
@@ -44,16 +49,20 @@ pub const COMMANDS: &[Command] = &[
     Command { name: "srun", main: srun::main },
     Command { name: "salloc", main: salloc::main },
     Command { name: "sacct", main: sacct::main },
+    Command { name: "sacctmgr", main: accounts::sacctmgr },
+    Command { name: "sattach", main: sattach::main },
+    Command { name: "sbcast", main: sbcast::main },
     Command { name: "scancel", main: scancel::main },
     Command { name: "scontrol", main: scontrol::main },
     Command { name: "seff", main: seff::main },
     Command { name: "sinfo", main: sinfo::main },
     Command { name: "squeue", main: squeue::main },
+    Command { name: "sshare", main: accounts::sshare },
     Command { name: "sstat", main: sstat::main },
 ];
 
 pub fn find(name: &str) -> Option<&'static Command> {
-    COMMANDS.iter().find(|command| command.name == name)
+    COMMANDS.iter().chain([&RECEIVER]).find(|command| command.name == name)
 }
 
 impl Command {

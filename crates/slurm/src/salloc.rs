@@ -6,17 +6,17 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use drover_client::{Client, ClusterDir, Patience, Session};
+use drover_client::{Client, ClusterDir, Session};
 use drover_model::{Bytes, Exit, Job, JobKind, Outcome};
 use drover_wire::SOCKET_VARIABLE;
-use drover_wire::call::{self, Reply};
+use drover_wire::call::Reply;
 use rustix::event::PollFlags;
 use uzers::os::unix::UserExt;
 
 use crate::failure::Failure;
 use crate::options::{Grammar, Operands, Opt, Parsed, Section};
 use crate::report;
-use crate::request::queue::Granted;
+use crate::request::queue::{self, Granted};
 use crate::request::{self, MISUSE_STATUS, set};
 use crate::signals::Signals;
 use crate::values::signal;
@@ -112,10 +112,7 @@ fn run(arguments: Vec<OsString>) -> Result<u8, Failure> {
     let exit = *ended.as_ref().unwrap_or(&Exit::Code(1));
     if session.is_some() {
         request.inform(format!("Relinquishing job allocation {}", job.id));
-        let release = call::Request::Release { job: job.id, exit };
-        if let Err(error) = client.with_patience(Patience::Endless).call(release) {
-            report::warning(format!("job {} could not be released: {error}", job.id));
-        }
+        queue::release(&client, job.id, exit);
     }
     match ended? {
         Exit::Code(code) => Ok(code),

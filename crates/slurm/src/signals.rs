@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
 
+use drover_client::Attachment;
 use libc::c_int;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::pipe::{PipeFlags, pipe_with};
@@ -59,6 +60,12 @@ impl Signals {
         }
         Ok(entries[..watched.len()].iter().map(|entry| !entry.revents().is_empty()).collect())
     }
+}
+
+/// What to wait for on a step's stream. None while its connection is down.
+pub fn interest_of(stream: &Attachment) -> Option<(BorrowedFd<'_>, PollFlags)> {
+    let sending = if stream.has_unsent() { PollFlags::OUT } else { PollFlags::empty() };
+    stream.descriptor().map(|link| (link, PollFlags::IN | sending))
 }
 
 /// Gives the handler that was there before.

@@ -104,7 +104,7 @@ impl Store {
         let mut rows = statement.query(params![
             job_number(run.job),
             run.attempt,
-            after.map_or(i64::MIN, step_number)
+            after.map_or(step_number(StepId::Batch) - 1, step_number)
         ])?;
         while let Some(row) = rows.next()? {
             let step: Step = decode(row, 0)?;

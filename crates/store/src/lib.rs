@@ -68,8 +68,10 @@ fn decode<T: for<'b> Decode<'b, ()>>(row: &rusqlite::Row<'_>, column: usize) -> 
     Ok(minicbor::decode(row.get_ref(column)?.as_blob().map_err(rusqlite::Error::from)?)?)
 }
 
+/// Transfers come before the batch step, where no listing looks.
 fn step_number(step: StepId) -> i64 {
     match step {
+        StepId::Transfer(number) => -2 - i64::from(number),
         StepId::Batch => -1,
         StepId::Numbered(number) => number.into(),
     }

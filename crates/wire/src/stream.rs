@@ -31,6 +31,26 @@ pub struct Resume {
     /// How many of the node's events the client already has.
     #[n(1)]
     pub received: u64,
+    /// None for the step's own client.
+    #[n(2)]
+    pub onlooker: Option<Onlooker>,
+}
+
+/// A client beside the step's own. It gets the latest events and those that follow, and nothing is
+/// held for it: it misses output while it is slow or away. Its input is merged with the other's,
+/// and all else that it sends is disregarded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct Onlooker {
+    /// None gives its input to every task that reads the client's.
+    #[n(0)]
+    pub input_rank: Option<u32>,
+}
+
+impl Resume {
+    /// The first frame for the node's supervisor.
+    pub fn opening(self) -> ToStep {
+        self.onlooker.map_or(ToStep::Resume { received: self.received }, ToStep::Watch)
+    }
 }
 
 /// To one node or, with none named, to all.
@@ -72,6 +92,9 @@ pub enum ToStep {
     /// The client is gone for good: drop the output. A door sends it when its client hangs up.
     #[n(5)]
     Detach,
+    /// An onlooker's first frame, in place of `Resume`.
+    #[n(6)]
+    Watch(#[n(0)] Onlooker),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

@@ -37,6 +37,7 @@ impl Cluster {
             suspended_since: None,
             suspended_millis: 0,
             steps_started: 0,
+            transfers_started: 0,
             derived_exit: Exit::SUCCESS,
             memory_kill: None,
             warned: false,

@@ -112,7 +112,7 @@ impl Cluster {
         let ending = ending_of(&step, ended.unwrap_or(self.now).min(self.now).max(step.started));
         let (ends_job, told) =
             (is_whole_job(job, step.key.step), node_ends_run(job, &step).then_some(last_node));
-        let is_numbered = step.key.step != StepId::Batch;
+        let is_numbered = matches!(step.key.step, StepId::Numbered(_));
         let is_kill = matches!(ending.outcome, Outcome::OutOfMemory { .. });
         if is_kill || (is_numbered && ending.exit != Exit::SUCCESS) {
             self.edit_run(id, |run| {

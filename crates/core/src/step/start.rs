@@ -89,8 +89,11 @@ impl Cluster {
             ));
         };
         // The job's limit is the step's, and follows any update to it.
-        let spec =
-            Shared::new(StepSpec { time_limit: TimeLimit::Unlimited, ..StepSpec::clone(&spec) });
+        let spec = Shared::new(StepSpec {
+            time_limit: TimeLimit::Unlimited,
+            is_transfer: false,
+            ..StepSpec::clone(&spec)
+        });
         match Layout::new(job, &spec).and_then(|layout| layout.fit(std::iter::empty())) {
             Ok(parts) => _ = self.add_step(id, spec, payload, parts),
             Err(refusal) => self.end(
@@ -109,9 +112,15 @@ impl Cluster {
         payload: PayloadRef,
         parts: Vec<StepPart>,
     ) -> StepKey {
-        let number = self.jobs[id].run().map_or(0, |run| run.steps_started);
-        self.edit_run(id, |run| run.steps_started = number.saturating_add(1));
-        let key = StepKey { run: self.jobs[id].run_id(), step: StepId::Numbered(number) };
+        let mut number = 0;
+        self.edit_run(id, |run| {
+            let count =
+                if spec.is_transfer { &mut run.transfers_started } else { &mut run.steps_started };
+            number = std::mem::replace(count, count.saturating_add(1));
+        });
+        let step =
+            if spec.is_transfer { StepId::Transfer(number) } else { StepId::Numbered(number) };
+        let key = StepKey { run: self.jobs[id].run_id(), step };
         self.launch(self.new_step(key, spec, payload, parts));
         key
     }

@@ -1,6 +1,8 @@
 //! Tests that use the built binary as people do, each on a private cluster of its own.
 #![cfg(test)]
 
+mod attaching;
+mod broadcasting;
 mod clients;
 mod configuration;
 mod conformance;

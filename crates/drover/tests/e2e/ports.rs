@@ -70,7 +70,7 @@ fn relay_to(targets: &[(&str, Address)]) -> Relay {
         step: StepId::Numbered(0),
     };
     let target = |(node_id, (node, address)): (u32, &(&str, Address))| Target {
-        resume: Resume { node_id, received: 0 },
+        resume: Resume { node_id, received: 0, onlooker: None },
         node: (*node).into(),
         address: address.clone(),
         part: PartState::Ended,

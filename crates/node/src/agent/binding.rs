@@ -29,7 +29,7 @@ pub fn plan(machine: &Machine, launch: &Launch) -> Result<Vec<IndexSet>, String>
         threads_per_core: step.threads_per_core.or(job.threads_per_core),
         sockets: step.distribution.as_ref().and_then(|distribution| distribution.sockets.as_ref()),
         to: match launch.step.key.step {
-            StepId::Batch => Some(&BindTarget::Nothing),
+            StepId::Batch | StepId::Transfer(_) => Some(&BindTarget::Nothing),
             StepId::Numbered(_) => {
                 launch.step.spec.cpu_bind.as_ref().and_then(|bind| bind.to.as_ref())
             }

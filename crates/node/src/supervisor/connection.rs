@@ -28,13 +28,21 @@ pub struct Connection {
     outgoing: VecDeque<Frame>,
     /// How much of the first outgoing frame is sent.
     sent: usize,
+    /// The size of all outgoing frames.
+    queued: usize,
 }
 
 impl Connection {
     pub fn new(poller: &Poller, socket: UnixStream, index: usize) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         let socket = poller.watch(socket, Source::Caller, index).wanting(EventFlags::IN)?;
-        Ok(Self { socket, incoming: FrameBuffer::default(), outgoing: VecDeque::new(), sent: 0 })
+        Ok(Self {
+            socket,
+            incoming: FrameBuffer::default(),
+            outgoing: VecDeque::new(),
+            sent: 0,
+            queued: 0,
+        })
     }
 
     pub fn reassign(&mut self, source: Source) -> io::Result<()> {
@@ -59,7 +67,12 @@ impl Connection {
     }
 
     pub fn send_frame(&mut self, frame: Frame) {
+        self.queued += frame.len();
         self.outgoing.push_back(frame);
+    }
+
+    pub fn unsent_bytes(&self) -> usize {
+        self.queued - self.sent
     }
 
     /// Writes what the socket takes now. The poller tells when it will take more.
@@ -74,10 +87,11 @@ impl Connection {
             match (&*self.socket).write_vectored(&slices) {
                 Ok(count) => self.sent += count,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(_) => (self.outgoing, self.sent) = (VecDeque::new(), 0),
+                Err(_) => (self.outgoing, self.sent, self.queued) = (VecDeque::new(), 0, 0),
             }
             while let Some(frame) = self.outgoing.pop_front_if(|frame| frame.len() <= self.sent) {
                 self.sent -= frame.len();
+                self.queued -= frame.len();
             }
         }
         let more = if self.outgoing.is_empty() { EventFlags::empty() } else { EventFlags::OUT };

@@ -12,7 +12,7 @@ pub fn error_line(text: impl Display) -> String {
 pub fn cancelled(step: StepKey, node: &str, why: &Outcome) -> String {
     let what = match step.step {
         StepId::Batch => format!("JOB {}", step.run.job),
-        StepId::Numbered(_) => format!("STEP {step}"),
+        StepId::Numbered(_) | StepId::Transfer(_) => format!("STEP {step}"),
     };
     let cause = match why {
         Outcome::TimedOut | Outcome::MissedDeadline => " DUE TO TIME LIMIT",

@@ -24,7 +24,7 @@ impl JobStep {
     fn id<'a>(&self, context: &Context) -> V<'a> {
         let position = match self.step.key.step {
             StepId::Numbered(number) => number,
-            StepId::Batch => u32::MAX,
+            StepId::Batch | StepId::Transfer(_) => u32::MAX,
         };
         let id = format!("{}.{}", facts::display_id(&self.job, context), self.step.key.step);
         V::Ranked(facts::id_rank(&self.job) << 32 | i128::from(position), id.into())

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use drover_client::{Client, Error, Session};
 use drover_model::{
-    Job, JobAction, JobFilter, JobId, JobState, Outcome, RefusalKind, Timestamp, hostlist,
+    Exit, Job, JobAction, JobFilter, JobId, JobState, Outcome, RefusalKind, Timestamp, hostlist,
 };
 use drover_wire::call::{self, Reply, Submission};
 use rustix::event::PollFlags;
@@ -138,6 +138,14 @@ impl<Own> Request<Own> {
                 }
             }
         }
+    }
+}
+
+/// Gives back an attended allocation.
+pub fn release(client: &Client, job: JobId, exit: Exit) {
+    let patient = client.clone().with_patience(drover_client::Patience::Endless);
+    if let Err(error) = patient.call(call::Request::Release { job, exit }) {
+        report::warning(format!("job {job} could not be released: {error}"));
     }
 }
 

@@ -1,5 +1,6 @@
 //! `srun`: runs a command as the tasks of a step, and stays with them.
 
+mod broadcast;
 mod cpu_bind;
 mod input;
 mod interrupt;
@@ -17,15 +18,21 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::Command;
 
-use drover_model::{Bytes, JobKind, Payload, Program, Shared};
+use drover_model::{Bytes, Exit, JobKind, Payload, Program, Shared};
 
 use crate::failure::Failure;
 use crate::options::Parsed;
 use crate::report;
 use crate::request::{self, queue};
 use crate::signals::Signals;
+use broadcast::Broadcast;
+pub use input::Feed;
 use options::{GRAMMAR, Request};
+pub use output::Printer;
 use routing::Routing;
+pub use routing::duplicate;
+pub use tasks::Tasks;
+pub use terminal::RawMode;
 
 pub fn main(arguments: Vec<OsString>) -> Result<u8, Failure> {
     run(arguments).map_err(request::with_chosen_status)
@@ -45,6 +52,7 @@ fn run(arguments: Vec<OsString>) -> Result<u8, Failure> {
     let name =
         request::base_name(words.first().ok_or(Failure::new("No command given to execute."))?);
     let payload = payload(&mut request, &words)?;
+    let broadcast = Broadcast::of(&request, &words)?;
     let routing = Routing::of(&request)?;
     let stdio = routing.stdio.clone();
     let resizes: &[_] = if stdio.terminal.is_some() { &[libc::SIGWINCH] } else { &[] };
@@ -61,7 +69,11 @@ fn run(arguments: Vec<OsString>) -> Result<u8, Failure> {
         Some(job) => {
             let spec = shape::within_job(&mut request, name, stdio);
             let signals = begin(&request)?;
-            let started = start::in_job(&request, &client, &signals, (&job, spec, payload))?;
+            let step = (&job, spec, payload);
+            let started = match broadcast {
+                Some(broadcast) => broadcast.in_job(&request, &client, &signals, step)?,
+                None => start::in_job(&request, &client, &signals, step)?,
+            };
             (signals, started)
         }
         None if request.own.relative.is_some() => {
@@ -77,11 +89,18 @@ fn run(arguments: Vec<OsString>) -> Result<u8, Failure> {
                 return queue::test(&client, submission);
             }
             let signals = begin(&request)?;
-            let started = start::in_new_job(&request, &client, &signals, submission)?;
+            let started = match broadcast {
+                Some(broadcast) => broadcast.in_new_job(&request, &client, &signals, submission)?,
+                None => start::in_new_job(&request, &client, &signals, submission)?,
+            };
             (signals, started)
         }
     };
     let status = watch::until_ended(&request, &client, &signals, &mut started, &routing)?;
+    if started.allocation.is_some() {
+        let exit = started.step.ending.as_ref().map_or(Exit::Code(status), |ending| ending.exit);
+        queue::release(&client, started.job.id, exit);
+    }
     run_hook("--epilog", request.own.epilog.as_ref(), &words, Some(&started))?;
     Ok(status)
 }

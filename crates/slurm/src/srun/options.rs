@@ -6,6 +6,7 @@ use super::cpu_bind;
 use crate::options::Arity::{Flag, Optional, Required};
 use crate::options::{Grammar, Operands, Opt, Section, Value};
 use crate::request::{self, MISUSE_STATUS, set, switch};
+use crate::sbcast::{NO_COMPRESSION, NO_LIBRARIES};
 use crate::values::{Invalid, duration};
 
 pub type Request = request::Request<Launch>;
@@ -20,6 +21,7 @@ pub struct Launch {
     pub external_launcher: bool,
     pub cpu_bind: Option<CpuBind>,
     pub multi_prog: bool,
+    pub broadcast: Option<Bytes>,
     pub list_mpi: bool,
     pub input: Option<Bytes>,
     pub output: Option<Bytes>,
@@ -59,8 +61,6 @@ pub const GRAMMAR: Grammar<Request> = Grammar {
 };
 
 type Entry = Opt<Request>;
-
-const NO_COPYING: &str = "programs are not copied to nodes; keep them on a shared file system";
 
 #[rustfmt::skip]
 const OPTIONS: &[Entry] = &[
@@ -114,10 +114,11 @@ const OPTIONS: &[Entry] = &[
         |r, v| set(&mut r.own.task_prolog, program(v))).variables("SLURM_TASK_PROLOG"),
     Entry::value("--task-epilog", "PROGRAM", "run this on the node after each task",
         |r, v| set(&mut r.own.task_epilog, program(v))).variables("SLURM_TASK_EPILOG"),
-    Entry::refused("--bcast", Optional, NO_COPYING).variables("SLURM_BCAST"),
-    Entry::refused("--bcast-exclude", Required, NO_COPYING).variables("SLURM_BCAST_EXCLUDE"),
-    Entry::refused("--compress", Optional, NO_COPYING).variables("SLURM_COMPRESS"),
-    Entry::refused("--send-libs", Optional, NO_COPYING).variables("SLURM_SEND_LIBS"),
+    Entry::optional("--bcast", "PATH|DIRECTORY/", "copy the program to the job's nodes, and run the copy",
+        |r, v| set(&mut r.own.broadcast, Some(v.map(Value::bytes).unwrap_or_default()))).variables("SLURM_BCAST"),
+    Entry::refused("--bcast-exclude", Required, NO_LIBRARIES).variables("SLURM_BCAST_EXCLUDE"),
+    Entry::refused("--send-libs", Optional, NO_LIBRARIES).variables("SLURM_SEND_LIBS"),
+    Entry::advice("--compress", Optional, NO_COMPRESSION).variables("SLURM_COMPRESS"),
     Entry::refused("--het-group", Required, "there are no heterogeneous jobs; use --multi-prog"),
     Entry::refused("-Z --no-allocate", Flag, "every step needs a job; name the nodes with --nodelist"),
     Entry::refused("--wait-for-children", Flag, "let each task `wait` for its own children"),

@@ -17,6 +17,8 @@ pub struct Started {
     pub job: Box<Job>,
     pub step: Box<Step>,
     pub owns_job: bool,
+    /// Keeps a job that `--bcast` made, until it is given back.
+    pub allocation: Option<Session>,
 }
 
 pub fn in_new_job(
@@ -29,7 +31,13 @@ pub fn in_new_job(
         request.allocate(client, submission, signals, |_| {})?;
     loop {
         if let Some(step) = step {
-            return Ok(Started { session: waiting.session, job, step, owns_job: true });
+            return Ok(Started {
+                session: waiting.session,
+                job,
+                step,
+                owns_job: true,
+                allocation: None,
+            });
         } else if job.is_finished() {
             return Err(queue::never_started(&job));
         }
@@ -85,7 +93,13 @@ pub fn in_job(
         }
         match (job, step) {
             (Some(job), Some(step)) => {
-                return Ok(Started { session: waiting.session, job, step, owns_job: false });
+                return Ok(Started {
+                    session: waiting.session,
+                    job,
+                    step,
+                    owns_job: false,
+                    allocation: None,
+                });
             }
             partial => (job, step) = partial,
         }

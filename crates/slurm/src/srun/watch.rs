@@ -22,7 +22,7 @@ use super::start::Started;
 use super::tasks::Tasks;
 use super::terminal::{self, RawMode};
 use crate::failure::Failure;
-use crate::signals::Signals;
+use crate::signals::{Signals, interest_of};
 
 struct Watch<'a> {
     request: &'a Request,
@@ -112,17 +112,14 @@ impl Watch<'_> {
         let mut watched: Vec<_> = input.map(|input| (input, PollFlags::IN)).into_iter().collect();
         let mut pauses = vec![self.feed.pause_left()];
         let following = (!self.is_recorded()).then_some(&self.started.session);
-        for session in following.into_iter().chain(&self.errands) {
+        for session in following.into_iter().chain(&self.started.allocation).chain(&self.errands) {
             watched.extend(session.descriptor().map(|socket| (socket, PollFlags::IN)));
             pauses.push(session.retry_in());
         }
         if let Some(file) = self.printer.waits_for() {
             watched.push((file, PollFlags::OUT));
         } else {
-            let sending =
-                if self.attachment.has_unsent() { PollFlags::OUT } else { PollFlags::empty() };
-            watched
-                .extend(self.attachment.descriptor().map(|link| (link, PollFlags::IN | sending)));
+            watched.extend(interest_of(&self.attachment));
             pauses.push(self.attachment.retry_in());
         }
         let alarms = [self.tasks.report_at(), self.stragglers_until];
@@ -143,6 +140,15 @@ impl Watch<'_> {
                 Some(Reply::Step(step)) => self.started.step = step,
                 Some(_) => {}
                 None => break,
+            }
+        }
+        // Its news comes with the step's too. It is read so that it is renewed after a break.
+        while let Some(allocation) = &mut self.started.allocation {
+            match allocation.advance() {
+                Ok(None) => break,
+                Ok(Some(Reply::Job(job))) if job.is_finished() => self.started.allocation = None,
+                Ok(Some(_)) => {}
+                Err(_) => self.started.allocation = None,
             }
         }
         // A refusal means that the step is over or ending, which is reported in its own time.

@@ -21,7 +21,7 @@ impl Node {
             Order::Launch(launch) => self.launch(launch),
             Order::Signal { run, signal, target } => {
                 let is_target = |step: StepId| match target {
-                    SignalTarget::Steps => step != StepId::Batch,
+                    SignalTarget::Steps => matches!(step, StepId::Numbered(_)),
                     SignalTarget::Script => step == StepId::Batch,
                     SignalTarget::Everything => true,
                     SignalTarget::Step(wanted) => step == wanted,

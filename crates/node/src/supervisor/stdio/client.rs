@@ -3,18 +3,15 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use drover_wire::stream::{FromStep, OUTPUT_WINDOW_BYTES, StepEvent, ToStep};
+use drover_wire::stream::{FromStep, OUTPUT_WINDOW_BYTES, ToStep};
 
-use crate::supervisor::connection::{self, Connection, Frame};
-use crate::supervisor::poller::Source;
+use crate::supervisor::connection::{Connection, Frame};
 
 /// How long the output of an ended part waits for a client that is not connected.
 const PATIENCE: Duration = Duration::from_secs(300);
 
 pub struct Client {
     connection: Option<Connection>,
-    /// Whether the connection has said where to start.
-    resumed: bool,
     /// Each with the bytes of output in it. The first has the number `acknowledged`.
     held: VecDeque<(Frame, usize)>,
     acknowledged: u64,
@@ -37,7 +34,6 @@ impl Client {
     pub fn new(expected: bool) -> Self {
         Self {
             connection: None,
-            resumed: false,
             held: VecDeque::new(),
             acknowledged: 0,
             held_bytes: 0,
@@ -46,14 +42,17 @@ impl Client {
         }
     }
 
-    pub fn attach(&mut self, mut connection: Connection) {
-        if self.state != State::Gone && connection.reassign(Source::Client).is_ok() {
-            (self.connection, self.resumed) = (Some(connection), false);
+    /// The client has `received` events already.
+    pub fn attach(&mut self, mut connection: Connection, received: u64) {
+        if self.state != State::Gone {
+            self.release(received);
+            self.held.iter().for_each(|(frame, _)| connection.send_frame(frame.clone()));
+            self.connection = Some(connection);
         }
     }
 
     pub fn disconnect(&mut self) {
-        (self.connection, self.resumed, self.last_seen) = (None, false, Instant::now());
+        (self.connection, self.last_seen) = (None, Instant::now());
     }
 
     pub fn give_up(&mut self) {
@@ -73,17 +72,15 @@ impl Client {
             .then(|| self.last_seen + PATIENCE)
     }
 
-    pub fn publish(&mut self, event: StepEvent) {
+    /// Takes the next event, which has `bytes` of output in it.
+    pub fn publish(&mut self, frame: Frame, bytes: usize, is_last: bool) {
         if self.state != State::Open {
             return;
         }
-        let bytes = if let StepEvent::Output { data, .. } = &event { data.len() } else { 0 };
-        if event == StepEvent::Done {
+        if is_last {
             (self.state, self.last_seen) = (State::Closing, Instant::now());
         }
-        let number = self.acknowledged + self.held.len() as u64;
-        let frame = connection::encode(&FromStep::Event { number, event }, bytes);
-        if let Some(connection) = self.connection.as_mut().filter(|_| self.resumed) {
+        if let Some(connection) = &mut self.connection {
             connection.send_frame(frame.clone());
         }
         self.held.push_back((frame, bytes));
@@ -91,7 +88,7 @@ impl Client {
     }
 
     pub fn report_input_taken(&mut self, offset: u64) {
-        if let Some(connection) = self.connection.as_mut().filter(|_| self.resumed) {
+        if let Some(connection) = &mut self.connection {
             connection.send(&FromStep::InputTaken { offset });
         }
     }
@@ -108,12 +105,8 @@ impl Client {
             }
         }
         for message in &messages {
-            if let ToStep::Resume { received } | ToStep::Acknowledge { received } = *message {
+            if let ToStep::Acknowledge { received } = *message {
                 self.release(received);
-            }
-            if matches!(message, ToStep::Resume { .. }) && !self.resumed {
-                self.resumed = true;
-                self.held.iter().for_each(|(frame, _)| connection.send_frame(frame.clone()));
             }
         }
         if intact {

@@ -21,18 +21,22 @@ pub struct Feed {
     held: VecDeque<u8>,
     taken: u64,
     ended: bool,
+    /// An onlooker's input, which goes ahead of what is held.
+    aside: Vec<u8>,
 }
 
 struct Reader {
     pipe: Watched<OwnedFd>,
     is_terminal: bool,
     offset: u64,
+    /// How much of the end of the aside it has still to take.
+    aside_left: usize,
 }
 
 impl Feed {
     pub fn add_reader(&mut self, local: usize, pipe: Watched<OwnedFd>, is_terminal: bool) {
         self.readers.resize_with(self.readers.len().max(local + 1), || None);
-        self.readers[local] = Some(Reader { pipe, is_terminal, offset: self.taken });
+        self.readers[local] = Some(Reader { pipe, is_terminal, offset: self.taken, aside_left: 0 });
     }
 
     pub fn remove_reader(&mut self, local: usize) {
@@ -56,6 +60,21 @@ impl Feed {
         fits
     }
 
+    pub fn has_aside(&self) -> bool {
+        self.readers.iter().flatten().any(|reader| reader.aside_left > 0)
+    }
+
+    /// For the task with this local id, or for all. Call only when there is no other aside.
+    pub fn add_aside(&mut self, data: Vec<u8>, only: Option<usize>) {
+        for (local, reader) in self.readers.iter_mut().enumerate() {
+            if let Some(reader) = reader.as_mut().filter(|_| only.is_none_or(|only| only == local))
+            {
+                reader.aside_left = data.len();
+            }
+        }
+        self.aside = data;
+    }
+
     pub fn end(&mut self) {
         self.ended = true;
     }
@@ -66,7 +85,7 @@ impl Feed {
         for slot in &mut self.readers {
             slot.take_if(|reader| {
                 let rest = &held[(reader.offset - start) as usize..];
-                !reader.deliver(rest, self.ended)
+                !reader.deliver(&self.aside, rest, self.ended)
             });
         }
         let slowest = self.readers.iter().flatten().map(|reader| reader.offset).min();
@@ -77,15 +96,22 @@ impl Feed {
 
 impl Reader {
     /// False when there is no more use for the pipe.
-    fn deliver(&mut self, mut rest: &[u8], ended: bool) -> bool {
-        if !rest.is_empty() {
+    fn deliver(&mut self, aside: &[u8], mut rest: &[u8], ended: bool) -> bool {
+        if self.aside_left > 0 {
+            match rustix::io::write(&*self.pipe, &aside[aside.len() - self.aside_left..]) {
+                Ok(count) => self.aside_left -= count,
+                Err(Errno::AGAIN) => {}
+                Err(_) => return false,
+            }
+        }
+        if self.aside_left == 0 && !rest.is_empty() {
             match rustix::io::write(&*self.pipe, rest) {
                 Ok(count) => (self.offset, rest) = (self.offset + count as u64, &rest[count..]),
                 Err(Errno::AGAIN) => {}
                 Err(_) => return false,
             }
         }
-        let mut is_waiting = !rest.is_empty();
+        let mut is_waiting = self.aside_left > 0 || !rest.is_empty();
         if ended && !is_waiting {
             is_waiting = self.is_terminal
                 && rustix::io::write(&*self.pipe, &[END_OF_FILE]) == Err(Errno::AGAIN);

@@ -4,9 +4,11 @@
 //! here through pipes and goes on, in whole lines, to the client or to a scribe. While a
 //! destination is full its pipes are not read, so the tasks wait and nothing is dropped.
 
+mod audience;
 mod client;
 mod input;
 mod lines;
+mod onlookers;
 mod routes;
 mod scribe;
 mod terminal;
@@ -17,9 +19,10 @@ use std::time::Instant;
 
 use client::Client;
 use drover_model::{Bytes, Exit, StepId};
-use drover_wire::stream::{Channel, StepEvent, ToStep};
+use drover_wire::stream::{Channel, StepEvent};
 use input::Feed;
 use lines::Lines;
+use onlookers::Onlookers;
 use routes::{Route, Routes};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
@@ -78,6 +81,12 @@ pub struct Stdio {
     feeding: bool,
     terminal: Option<OwnedFd>,
     client: Client,
+    onlookers: Onlookers,
+    /// Connections that have not yet said which of the two they are.
+    arrivals: Vec<Connection>,
+    events_published: u64,
+    /// By local id.
+    ranks: Vec<u32>,
     pub scribes: Vec<Scribe>,
 }
 
@@ -96,6 +105,10 @@ impl Stdio {
             feeding: false,
             terminal: None,
             client: Client::new(assignment.launch.step.key.step != StepId::Batch),
+            onlookers: Onlookers::default(),
+            arrivals: Vec::new(),
+            events_published: 0,
+            ranks: ranks.to_vec(),
             scribes: Vec::new(),
         }
     }
@@ -191,14 +204,9 @@ impl Stdio {
         }
     }
 
-    pub fn attach(&mut self, connection: Connection) {
-        self.client.attach(connection);
-        self.hear_client();
-    }
-
     pub fn handle(&mut self, source: Source, index: usize) {
         match source {
-            Source::Client => self.hear_client(),
+            Source::Client => self.hear_audience(),
             Source::Input => self.feed_tasks(),
             Source::Scribe => self.scribes.get_mut(index).map_or((), Scribe::flush),
             _ if self.has_room(index) => drop(self.read(index)),
@@ -207,29 +215,6 @@ impl Stdio {
                     let _ = tap.pipe.want(EventFlags::empty());
                     self.paused.push(index);
                 }
-            }
-        }
-    }
-
-    fn hear_client(&mut self) {
-        for message in self.client.receive() {
-            match message {
-                ToStep::Resume { .. } => self.client.report_input_taken(self.feed.taken()),
-                ToStep::Acknowledge { .. } => {}
-                ToStep::Input { offset, data } => {
-                    if !self.feed.accept(offset, &data) {
-                        return self.client.disconnect();
-                    }
-                    self.feed_tasks();
-                }
-                ToStep::InputEnd => {
-                    self.feed.end();
-                    self.feed_tasks();
-                }
-                ToStep::Resize(size) => {
-                    self.terminal.iter().for_each(|ours| terminal::resize(ours, &size))
-                }
-                ToStep::Detach => self.detach(),
             }
         }
     }
@@ -295,7 +280,7 @@ impl Stdio {
             _ if data.is_empty() => {}
             Some(Tap { scribe: Some(scribe), .. }) => self.scribes[*scribe].write(&data),
             Some(Tap { rank, channel, .. }) => {
-                self.client.publish(StepEvent::Output {
+                self.publish(StepEvent::Output {
                     rank: *rank,
                     channel: *channel,
                     data: data.into(),
@@ -323,11 +308,11 @@ impl Stdio {
         self.drain_task(local);
         self.feed.remove_reader(local);
         self.feed_tasks();
-        self.client.publish(StepEvent::TaskEnded { rank, exit });
+        self.publish(StepEvent::TaskEnded { rank, exit });
     }
 
     pub fn tell_client(&mut self, line: &str) {
-        self.client.publish(StepEvent::Notice(line.into()));
+        self.publish(StepEvent::Notice(line.into()));
     }
 
     /// Writes a line of ours to where a task's standard error goes.
@@ -370,20 +355,24 @@ impl Stdio {
     }
 
     pub fn close_stream(&mut self) {
-        self.client.publish(StepEvent::Done);
+        self.publish(StepEvent::Done);
     }
 
     pub fn is_delivered(&self) -> bool {
-        self.client.is_gone()
+        self.client.is_gone() && self.onlookers.is_empty()
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.client.deadline()
+        self.client.deadline().into_iter().chain(self.onlookers.deadline()).min()
     }
 
     /// Sends what has gathered, and reads again from the taps that have room again.
     pub fn flush(&mut self, now: Instant) {
+        while self.feeding && self.onlookers.pass_input_on(&mut self.feed) {
+            self.feed_tasks();
+        }
         self.client.flush(now);
+        self.onlookers.flush(now);
         for index in std::mem::take(&mut self.paused) {
             if !self.has_room(index) {
                 self.paused.push(index);
