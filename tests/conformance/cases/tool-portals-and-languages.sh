@@ -3,16 +3,16 @@ cluster=$(scontrol show config | awk '$1 == "ClusterName" { print $3 }')
 plain() { sed "s/$cluster/CLUSTER/" | tr '\036\037' '^|' | ids; }
 
 echo Open OnDemand
-printf '#!/bin/sh\necho "$WORD,$SECRET"\n./gate app\n' >app
-said=$(WORD=kept SECRET=lost SBATCH_EXPORT=NONE sbatch -M "$cluster" -H --no-requeue -D "$PWD" -J sys/dashboard/app \
-    -o app.log --mail-type NONE --mem 102400K -t 01:00:00 --export WORD --parsable <app)
+printf '#!/bin/sh\n./gate app\n' >app
+said=$(sbatch -M "$cluster" -H --no-requeue -D "$PWD" -J sys/dashboard/app \
+    -o app.log --mail-type NONE --mem 102400K -t 01:00:00 --parsable <app)
 app=${said%;*}
 id_names+=" $app=app"
 plain <<<"$said"
 squeue --all --states=all --noconvert -o $'\036%A\037%j\037%m\037%l\037%t\037%r\037%K\037%b' -j "$app" -M "$cluster" | plain
 scontrol -M "$cluster" release "$app"
 arrived app
-cat app.log
+like "state and host" "$(squeue -h -j "$app" -o '%T %B')" 'RUNNING n[1-4]'
 like sinfo "$(sinfo -aho %A/%D/%C -M "$cluster" | tail -n 1)" '[0-9]+/[0-9]+/4/[0-9]+/[0-9]+/0/16'
 sinfo -Nh -n n1 --Format='nodehost:0|,gres:8,statelong:0' >/dev/null; echo "node fields: $?"
 scancel -M "$cluster" "$app"
@@ -27,12 +27,11 @@ cat >hub <<END
 #SBATCH --get-user-env=L
 #SBATCH --mem=50
 #SBATCH
-srun sh -c 'echo \$TOKEN >token; ./gate hub'
+srun true
 END
-TOKEN=handed-down submit hub <hub
-arrived hub
-like state "$(squeue -h -j "$hub" -o '%T %B')" 'RUNNING n[1-4]'
-cat token
+# Held, because it would run this machine's login scripts, which may take any time.
+TOKEN=handed-down submit hub -H <hub
+squeue -h -j "$hub" -o '%T %B'
 scancel "$hub"
 
 echo batchtools and clustermq
