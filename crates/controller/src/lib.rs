@@ -6,6 +6,7 @@
 mod agents;
 mod calls;
 mod commands;
+mod disclosure;
 mod engine;
 mod followers;
 mod liveness;

@@ -53,7 +53,7 @@ impl Engine {
             }
             _ => Err(RefusalKind::InvalidRequest.because("the request is not a query")),
         };
-        session.finish_with(result);
+        session.finish_with(result.map(|reply| self.disclose(caller, reply)));
     }
 
     pub fn find_attempt(&self, run: RunId) -> Result<Job, Refusal> {

@@ -17,7 +17,10 @@ fn denied(detail: String) -> Refusal {
     RefusalKind::PermissionDenied.because(detail)
 }
 
-/// Answered alike whoever asks.
+/// Stands for a caller whom nobody vouches for. The kernel gives this uid to no process.
+const ANYONE: Caller = Caller { uid: u32::MAX, is_administrator: false };
+
+/// Answered whoever asks.
 fn is_public(request: &Request) -> bool {
     matches!(request, Request::List(_) | Request::Cluster | Request::Explain(_) | Request::Wait(_))
 }
@@ -30,11 +33,19 @@ impl Engine {
         claimed: User,
         request: &Request,
     ) -> Result<(User, Caller), Refusal> {
-        let (uid, owner) = (claimed.uid, self.identity.uid);
-        let unprivileged = Caller { uid, is_administrator: false };
-        if is_public(request) {
-            return Ok((claimed, unprivileged));
+        match self.believe(link, claimed.clone(), request) {
+            Err(_) if is_public(request) => Ok((claimed, ANYONE)),
+            believed => believed,
         }
+    }
+
+    fn believe(
+        &self,
+        link: LinkId,
+        claimed: User,
+        request: &Request,
+    ) -> Result<(User, Caller), Refusal> {
+        let (uid, owner) = (claimed.uid, self.identity.uid);
         let runs_code =
             matches!(request, Request::Submit(_) | Request::TestSubmit(_) | Request::StartStep(_));
         if owner != 0 && uid != owner && (uid != 0 || runs_code) {
@@ -62,7 +73,7 @@ impl Engine {
         if is_administrator && owner == 0 && !self.stays_among(&tenants, uid, request) {
             return Err(confined(node));
         }
-        Ok((user.clone(), unprivileged))
+        Ok((user.clone(), Caller { uid, is_administrator: false }))
     }
 
     /// Whether the request can touch none of this user's jobs but `tenants`, and makes no new one.

@@ -219,9 +219,10 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             } else {
                 host.site_door().unwrap_or(None)
             };
-            return doctor::print(
-                door.map_or(Vec::new(), |door| site::findings(&door, host.site().ok())),
-            );
+            let Some(door) = door else { return doctor::print(Vec::new(), true) };
+            let site = host.site().ok();
+            let runs_jobs = site.as_ref().is_none_or(Site::runs_jobs);
+            return doctor::print(site::findings(&door, site), runs_jobs);
         }
         Command::Controller(place) => match place.private.dir {
             Some(_) => daemon::controller(&place.private.existing()?)?,

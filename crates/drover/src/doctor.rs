@@ -10,12 +10,18 @@ use rustix::fs::{Access, access};
 use crate::local::scope;
 use crate::output::{self, shown};
 
-pub fn print(about_cluster: Vec<Finding>) -> anyhow::Result<ExitCode> {
+fn about_machine() -> Vec<Finding> {
     let mut findings = drover_node::diagnose();
     findings.extend(delegation());
     if let Ok(Target::Personal(dir)) = Target::of_this_process() {
         findings.push(state_directory(&dir));
     }
+    findings
+}
+
+/// What a machine can do for jobs does not matter on a login node, or the controller's host.
+pub fn print(about_cluster: Vec<Finding>, runs_jobs: bool) -> anyhow::Result<ExitCode> {
+    let mut findings = if runs_jobs { about_machine() } else { Vec::new() };
     findings.extend(about_cluster);
     let mut text = String::new();
     for finding in &findings {
@@ -30,7 +36,9 @@ pub fn print(about_cluster: Vec<Finding>) -> anyhow::Result<ExitCode> {
         }
     }
     let usable = findings.iter().all(|finding| finding.works || !finding.essential);
-    text += if usable { "Jobs can run here.\n" } else { "Jobs cannot run here.\n" };
+    let (verb, what) =
+        (if usable { "can" } else { "cannot" }, if runs_jobs { "run" } else { "be submitted" });
+    writeln!(text, "Jobs {verb} {what} here.")?;
     output::print(text)?;
     Ok(if usable { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

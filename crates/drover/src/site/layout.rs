@@ -67,6 +67,11 @@ impl Site {
         self.host.state_dir.join("spool")
     }
 
+    /// True also for a host that has no role yet.
+    pub fn runs_jobs(&self) -> bool {
+        self.spool().exists() || !self.commands().exists()
+    }
+
     pub fn commands(&self) -> PathBuf {
         self.host.state_dir.join("bin")
     }

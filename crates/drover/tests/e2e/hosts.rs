@@ -169,6 +169,9 @@ fn status_and_doctor_say_how_a_host_stands() {
     let doctor = hosts.output("login", "drover doctor");
     assert!(doctor.contains("on head answers") && doctor.contains("login node login"), "{doctor}");
 
+    assert!(doctor.ends_with("Jobs can be submitted here."), "{doctor}");
+    assert!(hosts.output("n1", "drover doctor").ends_with("Jobs can run here."));
+
     hosts.stop_daemon("head", Signal::TERM);
     let (status, doctor) =
         (hosts.output("login", "drover status"), hosts.run("login", "drover doctor"));

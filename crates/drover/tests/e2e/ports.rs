@@ -5,9 +5,9 @@ use std::net::TcpStream;
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_model::{Identity, Role, RunId, StepId, StepKey, User};
+use drover_model::{Identity, PartResult, Role, RunId, StepId, StepKey, StepSample, User};
 use drover_trust::{Key, Keyring, Papers, Token};
-use drover_wire::agent::{FromAgent, Hello, ToAgent};
+use drover_wire::agent::{FromAgent, Hello, Order, Report, ToAgent};
 use drover_wire::call::{Call, Reply, Request, RequestId};
 use drover_wire::membership::Verdict;
 use drover_wire::stream::{PartState, Relay, Resume, StepSecret, Target, Up};
@@ -243,4 +243,55 @@ fn a_compute_node_gets_a_users_groups_from_their_job_and_not_from_its_own_claim(
             "{reply:?}"
         );
     }
+}
+
+#[test]
+fn a_compute_node_can_forge_no_result_sample_or_address() {
+    if lacks_hosts() {
+        return;
+    }
+    let hosts = Hosts::start("");
+    let job = hosts.submit_as(USER, "-w n1 --wrap './gate a'");
+    hosts.submit_as(USER, "-w n2 --wrap './gate b'");
+    hosts.files.await_gate("a");
+    hosts.files.await_gate("b");
+    let head = drover_client::Client::at(hosts.door("head"));
+    let sample = || match head.call(Request::Sample { job: None, host: None }).unwrap() {
+        Reply::Samples { samples, .. } => samples,
+        other => panic!("{other:?}"),
+    };
+    let [theirs, own] = sample().try_into().unwrap();
+
+    hosts.stop_daemon("n2", Signal::TERM);
+    let (mut uplink, mut frames) =
+        (dial(&hosts, "n2", &port_of("head")), frame::FrameBuffer::default());
+    let FromAgent::Hello(mut hello) = hello_as(&hosts, "n2") else { unreachable!() };
+    hello.steps.push(own.step);
+    for message in [
+        FromAgent::Hello(hello),
+        FromAgent::Report(Report::StepEnded { step: theirs.step, result: PartResult::default() }),
+        FromAgent::Report(Report::RunCleared(theirs.step.run)),
+    ] {
+        frame::write(&mut uplink, &message).unwrap();
+    }
+    let mut heard = || frames.read::<ToAgent>(&mut uplink).unwrap();
+    while !matches!(heard(), ToAgent::Order { order: Order::ForgetRun(_), .. }) {}
+    assert_eq!(hosts.output("head", &format!("squeue -h -j {job} -o %T")), "RUNNING");
+    let Ok(Reply::Route(route)) = head.call(Request::Route(own.step)) else { panic!("no route") };
+    assert_eq!(route.nodes[0].address, Some(Address::Tcp(port_of("n2"))));
+
+    let samples = std::thread::scope(|scope| {
+        let asking = scope.spawn(sample);
+        let token = loop {
+            if let ToAgent::Sample { token, .. } = frames.read(&mut uplink).unwrap() {
+                break token;
+            }
+        };
+        let renamed = StepSample { node: "n2".into(), ..theirs.clone() };
+        let samples = vec![theirs.clone(), renamed, own.clone()];
+        frame::write(&mut uplink, &FromAgent::Sampled { token, samples }).unwrap();
+        asking.join().unwrap()
+    });
+    let sources: Vec<_> = samples.into_iter().map(|sample| (sample.step, sample.node)).collect();
+    assert_eq!(sources, [(theirs.step, theirs.node), (own.step, own.node)]);
 }

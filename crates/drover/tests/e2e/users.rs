@@ -51,6 +51,8 @@ fn no_user_can_touch_anothers_job_or_administer() {
         format!("scontrol write batch_script {running} -"),
         format!("srun --jobid={running} --overlap true"),
         format!("sstat -j {running}"),
+        format!("sattach {running}.0"),
+        format!("sbcast -j {running} gate copy"),
     ] {
         cluster.run_as(OTHER_USER, &command).failed_saying("belongs to");
     }
@@ -95,6 +97,42 @@ fn a_script_and_its_environment_are_hidden_from_other_users() {
     let leaks = cluster.run_as(OTHER_USER, &search).succeeded();
     assert_eq!(leaks, "");
     assert_eq!(cluster.output("find $CLUSTER -type f -perm /077 ! -path '*/commands/*'"), "");
+}
+
+#[test]
+fn a_wrapped_script_and_exported_values_are_in_no_reply_to_other_users() {
+    if lacks_root() {
+        return;
+    }
+    let cluster = Cluster::start();
+    let wrapped = "--export=ALL,A=hush --wrap 'srun --export=ALL,B=hush ./gate a # hush'";
+    let job = submit_as(&cluster, USER, wrapped);
+    cluster.await_gate("a");
+    cluster.run_as(USER, "srun --export=ALL,C=hush true").succeeded();
+    for query in [
+        "squeue -t all --json".to_owned(),
+        "squeue -s -O SubmitLine:200".to_owned(),
+        "sacct -a --json".to_owned(),
+        format!("sacct -aP -j {job}.0 -o SubmitLine"),
+    ] {
+        for (uid, may_see) in [(USER, true), (0, true), (OTHER_USER, false)] {
+            let reply = cluster.run_as(uid, &query).succeeded();
+            assert_eq!(reply.contains("hush"), may_see, "{query} as {uid}: {reply}");
+        }
+    }
+}
+
+#[test]
+fn a_task_can_open_its_own_streams_and_terminal_by_name() {
+    if lacks_root() {
+        return;
+    }
+    let cluster = Cluster::start();
+    let pipes = cluster.run_as(USER, "echo said | srun sh -c 'cat /dev/stdin >/dev/stdout'");
+    assert_eq!(pipes.succeeded(), "said");
+    let terminal = "script -qec \"srun --pty sh -c 'stat -Lc owner=%u /dev/stdout'\" /dev/null";
+    let shown = cluster.run_as(USER, terminal).succeeded();
+    assert!(shown.contains(&format!("owner={USER}")), "{shown}");
 }
 
 #[test]

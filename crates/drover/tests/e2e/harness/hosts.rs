@@ -49,6 +49,7 @@ impl Hosts {
             hosts.start_daemon(host);
         }
         hosts.await_output("head", "drover credentials | grep -c connected", "3");
+        hosts.await_output("head", "sinfo -h -o '%N %T'", "n[1-2] idle");
         hosts
     }
 
