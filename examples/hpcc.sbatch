@@ -1,5 +1,5 @@
 #!/bin/bash
-# The HPC Challenge benchmark on two nodes. It needs Debian's hpcc and openmpi-bin packages.
+# The HPC Challenge benchmark on two nodes. It needs Debian's hpcc package.
 #SBATCH --job-name=hpcc
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=2
@@ -8,12 +8,7 @@
 #SBATCH --output=hpcc-%j.out
 set -eu
 
-# The nodes of `drover up` share one machine, where their shared memory would collide and ranks
-# may outnumber cores. On real nodes, leave these out.
-export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo
-export OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_mpi_yield_when_idle=1
-export OMPI_MCA_hwloc_base_binding_policy=none PMIX_MCA_gds=hash OPENBLAS_NUM_THREADS=1
-export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+export OPENBLAS_NUM_THREADS=1
 
 mkdir "hpcc-$SLURM_JOB_ID"
 cd "hpcc-$SLURM_JOB_ID"
@@ -57,7 +52,7 @@ HPL.out  unused
 40       unused
 END
 
-mpirun.openmpi hpcc
+srun hpcc
 
 grep -E '^(CommWorldProcs|HPL_Tflops)=' hpccoutf.txt
 grep -x Success=1 hpccoutf.txt

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use drover_core::NodeCommand;
-use drover_model::{CredentialId, Member, NodeLoad, NodeName, Refusal, RefusalKind, Role, StepKey};
+use drover_model::{
+    CredentialId, Member, Mpi, NodeLoad, NodeName, Refusal, RefusalKind, Role, StepKey,
+};
 use drover_wire::Address;
 use drover_wire::agent::{FromAgent, Hello, Launch, Order, Report, ToAgent, Welcome};
 use drover_wire::stream::StepSecret;
@@ -64,6 +66,10 @@ impl Agents {
     pub fn links_by_credential(&self) -> HashMap<CredentialId, LinkId> {
         let links = self.by_link.iter();
         links.filter_map(|(&link, agent)| Some((agent.member.as_ref()?.credential, link))).collect()
+    }
+
+    pub fn address_of(&self, node: &NodeName) -> Option<Address> {
+        self.of(node).and_then(|agent| agent.address.clone())
     }
 
     pub fn links(&self) -> Vec<LinkId> {
@@ -186,6 +192,14 @@ impl Engine {
                 });
                 self.samplings.add(token, node, samples);
             }
+            FromAgent::Locate { step, node_id } => {
+                if let Some(agent) = self.agents.by_link.get(&link)
+                    && let Some(route) = self.locate(&agent.node, step, node_id)
+                {
+                    let order = Order::Located { step, node_id, route };
+                    agent.send(ToAgent::Order { epoch: self.epoch, order });
+                }
+            }
             FromAgent::Load(load) => agent.load = Some(load),
             FromAgent::Hello(_) | FromAgent::Login | FromAgent::Renew(_) => self.drop_agent(link),
         }
@@ -222,7 +236,10 @@ impl Engine {
                 match self.payloads.load(&self.store, step.payload) {
                     Ok(Some(payload)) => {
                         let secret = self.step_secret(step.key);
+                        let parts = step.parts.iter().filter(|_| step.spec.mpi != Mpi::None);
+                        let peers = parts.map(|part| self.agents.address_of(&part.node)).collect();
                         Order::Launch(Box::new(Launch {
+                            peers,
                             job: *job,
                             step: *step,
                             node_id,

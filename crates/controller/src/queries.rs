@@ -2,8 +2,8 @@
 
 use drover_core::Caller;
 use drover_model::{
-    Job, JobFilter, JobId, JobRef, NodeStatus, Outcome, PartProblem, Program, Refusal, RefusalKind,
-    RunId, Step, StepKey, StepPart,
+    Job, JobFilter, JobId, JobRef, NodeName, NodeStatus, Outcome, PartProblem, Program, Refusal,
+    RefusalKind, RunId, Step, StepKey, StepPart,
 };
 use drover_store::{Entry, Window};
 use drover_wire::call::{
@@ -218,21 +218,28 @@ impl Engine {
         Ok(Explanation { events: self.store.events(job.id)?, in_the_way, steps, job })
     }
 
+    /// One node of a step, for another node of the same step.
+    pub fn locate(&self, asker: &NodeName, key: StepKey, node_id: u32) -> Option<NodeRoute> {
+        let step =
+            self.find_step(key).ok().filter(|step| step.nodes().any(|node| node == asker))?;
+        Some(self.route_to(step.parts.into_iter().nth(node_id as usize)?))
+    }
+
+    fn route_to(&self, part: StepPart) -> NodeRoute {
+        let address = self.agents.address_of(&part.node);
+        let is_gone = address.is_none()
+            && self.cluster.node(&part.node).is_none_or(|node| node.outage.is_some());
+        let state = match part.result {
+            None => PartState::Running,
+            Some(result) if result.problem == Some(PartProblem::Lost) || is_gone => PartState::Lost,
+            Some(_) => PartState::Ended,
+        };
+        NodeRoute { node: part.node, address, part: state }
+    }
+
     fn route(&self, caller: Caller, key: StepKey) -> Result<Reply, Refusal> {
         caller.may_control(&self.find_attempt(key.run)?)?;
-        let route = |part: StepPart| {
-            let address = self.agents.of(&part.node).and_then(|agent| agent.address.clone());
-            let is_gone = address.is_none()
-                && self.cluster.node(&part.node).is_none_or(|node| node.outage.is_some());
-            let state = match part.result {
-                None => PartState::Running,
-                Some(result) if result.problem == Some(PartProblem::Lost) || is_gone => {
-                    PartState::Lost
-                }
-                Some(_) => PartState::Ended,
-            };
-            NodeRoute { node: part.node, address, part: state }
-        };
+        let route = |part| self.route_to(part);
         Ok(Reply::Route(Route {
             secret: self.step_secret(key),
             nodes: self.find_step(key)?.parts.into_iter().map(route).collect(),

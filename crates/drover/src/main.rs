@@ -25,6 +25,9 @@ fn main() -> ExitCode {
     if first == drover_node::supervisor::COMMAND {
         return drover_node::supervisor::main();
     }
+    if first == drover_node::pmi::pmix::COMMAND {
+        return drover_node::pmi::pmix::main();
+    }
     match slurm_command(&first) {
         Some(command) => command.run(arguments.collect()),
         None => cli::main(),

@@ -8,11 +8,12 @@ use std::io;
 use std::sync::Arc;
 
 use drover_model::{RefusalKind, Role, StepKey};
-use drover_wire::Address;
+use drover_wire::exchange::Knock;
 use drover_wire::frame::FrameError;
 use drover_wire::stream::{
     Attach, Down, FromStep, PartState, Relay, Route, StepEvent, StepSecret, Target, ToStep, Up,
 };
+use drover_wire::{Address, PeerOpening};
 use tokio::sync::mpsc::{self, Sender};
 use tokio::task::JoinSet;
 
@@ -35,6 +36,13 @@ pub trait StepHost: Send + Sync + 'static {
         secret: StepSecret,
         part: PartState,
     ) -> impl Future<Output = io::Result<Option<std::os::unix::net::UnixStream>>> + Send;
+
+    /// Carries a link of the exchange between a step's nodes to its supervisor here.
+    fn exchange(
+        &self,
+        knock: Knock,
+        peer: Connection,
+    ) -> impl Future<Output = Result<(), FrameError>> + Send;
 }
 
 /// An agent's service to other daemons' relays. Runs until it is dropped.
@@ -51,7 +59,10 @@ pub async fn serve_relays(listener: Listener, host: impl StepHost) {
 }
 
 async fn from_relay(mut upstream: Connection, host: &impl StepHost) -> Result<(), FrameError> {
-    let Relay { step, secret, targets } = upstream.reader.opening().await?;
+    let Relay { step, secret, targets } = match upstream.reader.opening().await? {
+        PeerOpening::Relay(relay) => relay,
+        PeerOpening::Exchange(knock) => return host.exchange(knock, upstream).await,
+    };
     let Some((own, others)) = targets.split_first().filter(|_| is_tree(&targets)) else {
         return Ok(());
     };
@@ -136,8 +147,8 @@ async fn connect_branches(
         let relay = Relay { step, secret, targets: subtree.to_vec() };
         connecting.spawn(async move {
             let mut connection = connect(&relay.targets[0].address).await?;
-            connection.writer.send(&relay).await?;
             let node_ids = relay.targets.iter().map(|target| target.resume.node_id).collect();
+            connection.writer.send(&PeerOpening::Relay(relay)).await?;
             Ok(Branch { connection, leads_to: Leads::Relay(node_ids) })
         });
     }

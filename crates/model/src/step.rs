@@ -61,6 +61,8 @@ pub struct PartResult {
     /// When the last task exited, if the node knows. The report may come much later.
     #[n(3)]
     pub ended: Option<Timestamp>,
+    #[n(4)]
+    pub abort: Option<Abort>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -83,6 +85,26 @@ pub enum PartProblem {
     /// The supervisor or the whole node died, and the tasks' exits with it.
     #[n(2)]
     Lost,
+}
+
+/// The part's MPI ranks could not go on, so the whole step has to end.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct Abort {
+    /// One rank's end often brings down others. The earliest is the cause.
+    #[n(0)]
+    pub at: Timestamp,
+    #[n(1)]
+    pub cause: AbortCause,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]
+pub enum AbortCause {
+    /// The code that a rank gave to `MPI_Abort`, or how it died.
+    #[n(0)]
+    Exit(#[n(0)] Exit),
+    /// They waited for the ranks on the node of this id, which had all exited.
+    #[n(1)]
+    PartEnded(#[n(0)] u32),
 }
 
 /// A running step on one node, as its agent sees it now.

@@ -46,6 +46,8 @@ pub struct StepSpec {
     /// See [`crate::StepId::Transfer`].
     #[n(14)]
     pub is_transfer: bool,
+    #[n(15)]
+    pub mpi: Mpi,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -139,4 +141,30 @@ pub enum BindTarget {
     /// As `Map`, with a set for each local rank.
     #[n(6)]
     Masks(#[n(0)] Vec<IndexSet>),
+}
+
+/// The protocols by which a step's tasks may find each other.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode, CborLen)]
+pub enum Mpi {
+    #[default]
+    #[n(0)]
+    None,
+    /// All of them; each MPI library takes the one that it knows.
+    #[n(1)]
+    Any,
+    /// PMI-1 and PMI-2.
+    #[n(2)]
+    Pmi,
+    #[n(3)]
+    Pmix,
+}
+
+impl Mpi {
+    pub fn offers_pmi(self) -> bool {
+        matches!(self, Self::Any | Self::Pmi)
+    }
+
+    pub fn offers_pmix(self) -> bool {
+        matches!(self, Self::Any | Self::Pmix)
+    }
 }

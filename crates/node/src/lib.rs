@@ -4,6 +4,7 @@ pub mod agent;
 pub mod bpf;
 mod diagnose;
 mod lease;
+pub mod pmi;
 pub mod proctrack;
 pub mod supervisor;
 

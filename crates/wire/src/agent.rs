@@ -12,7 +12,7 @@ use minicbor::{CborLen, Decode, Encode};
 
 use crate::Address;
 use crate::call::{Call, Reply};
-use crate::stream::StepSecret;
+use crate::stream::{NodeRoute, StepSecret};
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
 pub enum FromAgent {
@@ -56,6 +56,14 @@ pub enum FromAgent {
     /// [`crate::membership::Verdict`].
     #[n(8)]
     Renew(#[n(0)] crate::membership::PublicKey),
+    /// Another node of a step that runs here does not answer. Answered with `Order::Located`.
+    #[n(9)]
+    Locate {
+        #[n(0)]
+        step: StepKey,
+        #[n(1)]
+        node_id: u32,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -233,6 +241,15 @@ pub enum Order {
     /// The controller is stopping on purpose, and jobs should run on however long that takes.
     #[n(9)]
     LiftLease,
+    #[n(10)]
+    Located {
+        #[n(0)]
+        step: StepKey,
+        #[n(1)]
+        node_id: u32,
+        #[n(2)]
+        route: NodeRoute,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -252,4 +269,7 @@ pub struct Launch {
     /// The job ends with this step, so the agent ends the run on this node without being told.
     #[n(5)]
     pub ends_run: bool,
+    /// By node id, for the exchange between MPI ranks. None for an agent that is not connected.
+    #[n(6)]
+    pub peers: Vec<Option<Address>>,
 }

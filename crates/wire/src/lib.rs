@@ -5,6 +5,7 @@
 
 pub mod agent;
 pub mod call;
+pub mod exchange;
 pub mod frame;
 pub mod membership;
 pub mod socket;
@@ -28,6 +29,15 @@ pub enum Opening {
     /// Followed by [`stream::Down`] frames, and answered by [`stream::Up`] frames.
     #[n(1)]
     Attach(#[n(0)] stream::Attach),
+}
+
+/// The first frame that a daemon sends to an agent.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub enum PeerOpening {
+    #[n(0)]
+    Relay(#[n(0)] stream::Relay),
+    #[n(1)]
+    Exchange(#[n(0)] exchange::Knock),
 }
 
 /// Where a daemon listens for other daemons.

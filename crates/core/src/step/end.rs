@@ -1,8 +1,8 @@
 //! Ending steps, and what their nodes report.
 
 use drover_model::{
-    Ending, Exit, JobState, NodeName, Outcome, PartProblem, PartResult, RunId, Step, StepId,
-    StepKey, Timestamp,
+    AbortCause, Ending, Exit, JobState, NodeName, Outcome, PartProblem, PartResult, RunId, Step,
+    StepId, StepKey, Timestamp,
 };
 
 use super::start::{is_whole_job, node_ends_run};
@@ -83,7 +83,7 @@ impl Cluster {
             Some(PartProblem::LaunchFailed(problem)) => {
                 Some(Outcome::LaunchFailed { node: node.clone(), problem: problem.clone() })
             }
-            Some(PartProblem::OutOfMemory(_)) | None => None,
+            Some(PartProblem::OutOfMemory(_)) | None => result.abort.map(|_| Outcome::Failed),
         };
         step.parts[position].result = Some(result);
         if step.parts.iter().all(|part| part.result.is_some()) {
@@ -137,9 +137,25 @@ fn results(step: &Step) -> impl Iterator<Item = (&NodeName, &PartResult)> {
     step.parts.iter().filter_map(|part| Some((&part.node, part.result.as_ref()?)))
 }
 
+fn worst_exit<'a>(results: impl IntoIterator<Item = &'a PartResult>) -> Exit {
+    let tasks = results.into_iter().flat_map(|result| &result.tasks);
+    tasks.map(|task| task.exit).fold(Exit::SUCCESS, Exit::worse)
+}
+
+/// That of the rank which brought the step down, and not of those that were killed for it.
+fn exit_of_abort(step: &Step) -> Option<Exit> {
+    let aborts = results(step).filter_map(|(_, result)| result.abort);
+    Some(match aborts.min_by_key(|abort| abort.at)?.cause {
+        AbortCause::Exit(exit) => exit,
+        AbortCause::PartEnded(node_id) => {
+            worst_exit(step.parts.get(node_id as usize).and_then(|part| part.result.as_ref()))
+        }
+    })
+}
+
 fn ending_of(step: &Step, at: Timestamp) -> Ending {
-    let tasks = || results(step).flat_map(|(_, result)| &result.tasks);
-    let exit = tasks().map(|task| task.exit).fold(Exit::SUCCESS, Exit::worse);
+    let aborted = exit_of_abort(step);
+    let exit = aborted.unwrap_or_else(|| worst_exit(results(step).map(|(_, result)| result)));
     let problem = results(step).find_map(|(node, result)| {
         let node = node.clone();
         Some(match result.problem.clone()? {
@@ -148,7 +164,8 @@ fn ending_of(step: &Step, at: Timestamp) -> Ending {
             PartProblem::Lost => Outcome::NodeFailed { node },
         })
     });
-    let outcome = problem.or(step.stopping.clone()).unwrap_or(Outcome::of_exit(exit));
+    let stopping = step.stopping.clone().or(aborted.map(|_| Outcome::Failed));
+    let outcome = problem.or(stopping).unwrap_or(Outcome::of_exit(exit));
     let never_ran = exit == Exit::SUCCESS
         && matches!(outcome, Outcome::LaunchFailed { .. } | Outcome::NodeFailed { .. });
     Ending { at, outcome, exit: if never_ran { Exit::Code(1) } else { exit } }

@@ -5,16 +5,15 @@ use std::time::Duration;
 use crate::harness::{Cluster, lacks_program, source};
 
 /// The first group takes every case that no later one does, so a new case cannot be left out.
-const GROUPS: [&[&str]; 6] = [
+const GROUPS: [&[&str]; 7] = [
     &[],
     &["signal-time-limit"],
     &["acct-", "alloc-", "array-"],
     &["batch-", "ctl-"],
     &["depend-", "env-", "error-"],
     &["io-", "step-"],
+    &["mpi-"],
 ];
-/// These need `srun` to serve PMI.
-const NOT_RUN: &str = "mpi-";
 
 fn run(group: usize) {
     if lacks_program("python3") {
@@ -30,7 +29,7 @@ fn run(group: usize) {
         .filter_map(|entry| {
             Some(entry.unwrap().file_name().to_str()?.strip_suffix(".sh")?.to_owned())
         })
-        .filter(|name| !name.starts_with(NOT_RUN) && group_of(name) == group)
+        .filter(|name| group_of(name) == group)
         .collect();
     let cluster = Cluster::start();
     let line = format!("'{}/run' {}", suite.display(), cases.join(" "));
@@ -66,4 +65,11 @@ fn dependencies_variables_and_errors_behave_as_on_slurm() {
 #[test]
 fn steps_and_their_streams_behave_as_on_slurm() {
     run(5);
+}
+
+#[test]
+fn mpi_programs_start_as_on_slurm() {
+    if !lacks_program("mpicc.mpich") && !lacks_program("mpicc.openmpi") {
+        run(6);
+    }
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use crate::harness::{Cluster, lacks_program, source};
 
 #[test]
-fn hpcc_succeeds_on_two_nodes_and_is_accounted_for() {
-    if lacks_program("hpcc") || lacks_program("mpirun.openmpi") {
+fn hpcc_succeeds_on_two_nodes_under_bare_srun_and_is_accounted_for() {
+    if lacks_program("hpcc") {
         return;
     }
     let cluster = Cluster::start();
@@ -22,5 +22,5 @@ fn hpcc_succeeds_on_two_nodes_and_is_accounted_for() {
     let rows = cluster.output("sacct -nP -j 1 -o JobID,JobName,State,NodeList");
     let rows: Vec<&str> = rows.lines().collect();
     assert_eq!(rows[..2], ["1|hpcc|COMPLETED|n[1-2]", "1.batch|batch|COMPLETED|n1"]);
-    assert!(rows.len() == 3 && rows[2].starts_with("1.0|orted|COMPLETED|"), "{rows:?}");
+    assert!(rows.len() == 3 && rows[2].starts_with("1.0|hpcc|COMPLETED|"), "{rows:?}");
 }

@@ -34,6 +34,8 @@ fn an_ordinary_user_runs_mpi_on_two_hosts_from_a_login_node() {
                 --wrap 'mpirun.openmpi --bind-to none ./ring' >/dev/null; cat ring.err >&2; sort ring.out";
     let ran = hosts.run_as(USER, "login", line);
     assert_eq!(ran.stdout.trim_end(), expected, "{ran:#?}");
+    let ran = hosts.run_as(USER, "login", "srun -N2 --ntasks-per-node=2 ./ring | sort");
+    assert_eq!(ran.stdout.trim_end(), expected, "{ran:#?}");
 }
 
 #[test]

@@ -11,11 +11,12 @@ use drover_wire::agent::{FromAgent, Hello, Order, Report, ToAgent};
 use drover_wire::call::{Call, Reply, Request, RequestId};
 use drover_wire::membership::Verdict;
 use drover_wire::stream::{PartState, Relay, Resume, StepSecret, Target, Up};
-use drover_wire::{Address, Endpoint, frame};
+use drover_wire::{Address, Endpoint, PeerOpening, frame};
 use rustix::process::Signal;
 
 use crate::harness::{EXTRA_GROUP, Hosts, USER, lacks_hosts, wait_until};
 
+const RUN: RunId = RunId { job: drover_model::JobId(1), attempt: 0 };
 const OVERSIZED: &[u8] = b"DR\x00\x01\xff\xff\xff\xff";
 
 fn port_of(host: &str) -> Endpoint {
@@ -64,18 +65,16 @@ fn assert_closed_after(mut stream: impl Read + Write, bytes: &[u8]) {
     assert_ne!(end, Err(ErrorKind::WouldBlock), "the connection stayed open");
 }
 
-fn relay_to(targets: &[(&str, Address)]) -> Relay {
-    let step = StepKey {
-        run: RunId { job: drover_model::JobId(1), attempt: 0 },
-        step: StepId::Numbered(0),
-    };
+fn relay_to(targets: &[(&str, Address)]) -> PeerOpening {
+    let step = StepKey { run: RUN, step: StepId::Numbered(0) };
     let target = |(node_id, (node, address)): (u32, &(&str, Address))| Target {
         resume: Resume { node_id, received: 0, onlooker: None },
         node: (*node).into(),
         address: address.clone(),
         part: PartState::Ended,
     };
-    Relay { step, secret: StepSecret([0; 32]), targets: (0..).zip(targets).map(target).collect() }
+    let targets = (0..).zip(targets).map(target).collect();
+    PeerOpening::Relay(Relay { step, secret: StepSecret([0; 32]), targets })
 }
 
 fn hello_as(hosts: &Hosts, node: &str) -> FromAgent {
@@ -228,7 +227,7 @@ fn a_compute_node_gets_a_users_groups_from_their_job_and_not_from_its_own_claim(
     frame::write(&mut uplink, &hello_as(&hosts, "n2")).unwrap();
     for uid in [0, USER] {
         let user = User { uid, gid: 0, groups: vec![], name: "root".into() };
-        let request = Request::Route(StepKey { step: StepId::Batch, ..relay_to(&[]).step });
+        let request = Request::Route(StepKey { run: RUN, step: StepId::Batch });
         let call = Box::new(Call { id: RequestId([1; 16]), request });
         frame::write(&mut uplink, &FromAgent::Call { session: 1, user, call }).unwrap();
         let reply =

@@ -5,6 +5,7 @@
 //! supervisors again, and carries on.
 
 mod binding;
+mod exchange;
 mod ledger;
 pub(crate) mod machine;
 mod node;

@@ -1,17 +1,20 @@
-//! Joining a relay to the supervisor that has a step's input and output.
+//! Joining a relay, or a link from another node of a step, to the step's supervisor.
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use drover_link::Connection;
 use drover_model::StepKey;
+use drover_wire::exchange::Knock;
+use drover_wire::frame::FrameError;
 use drover_wire::stream::{PartState, StepSecret};
 use drover_wire::{frame, socket};
 use tokio::sync::oneshot;
 
 use super::spool::{Spool, SupervisorId};
-use super::{Event, Events};
+use super::{Event, Events, exchange};
 use crate::supervisor::protocol::Purpose;
 
 /// How long a relay waits for an order to launch that it has overtaken.
@@ -21,6 +24,7 @@ pub struct Request {
     pub step: StepKey,
     secret: StepSecret,
     part: PartState,
+    purpose: Purpose,
     reply: oneshot::Sender<io::Result<Option<UnixStream>>>,
 }
 
@@ -33,8 +37,30 @@ impl drover_link::StepHost for Host {
         secret: StepSecret,
         part: PartState,
     ) -> io::Result<Option<UnixStream>> {
+        self.connect(step, secret, part, Purpose::Attach(step)).await
+    }
+
+    async fn exchange(
+        &self,
+        Knock { step, secret, from }: Knock,
+        peer: Connection,
+    ) -> Result<(), FrameError> {
+        let purpose = Purpose::TakeLetters { step, from };
+        let supervisor = self.connect(step, secret, PartState::Running, purpose).await?;
+        exchange::join(peer, exchange::adopt(supervisor.ok_or(FrameError::Closed)?)?).await
+    }
+}
+
+impl Host {
+    async fn connect(
+        &self,
+        step: StepKey,
+        secret: StepSecret,
+        part: PartState,
+        purpose: Purpose,
+    ) -> io::Result<Option<UnixStream>> {
         let (reply, stream) = oneshot::channel();
-        let _ = self.0.send(Event::Stream(Request { step, secret, part, reply }));
+        let _ = self.0.send(Event::Stream(Request { step, secret, part, purpose, reply }));
         tokio::time::timeout(LAUNCH_PATIENCE, stream).await?.map_err(io::Error::other)?
     }
 }
@@ -82,8 +108,7 @@ impl Streams {
             }
             Some(&(supervisor, _)) => {
                 socket::connect(&spool.socket_of(supervisor)).and_then(|stream| {
-                    frame::write(&stream, &Purpose::Attach(request.step))
-                        .map_err(io::Error::other)?;
+                    frame::write(&stream, &request.purpose).map_err(io::Error::other)?;
                     Ok(Some(stream))
                 })
             }

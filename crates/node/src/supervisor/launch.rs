@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use drover_model::environment::Environment;
 use drover_model::{Bytes, Program, RankCommand, ResourceLimit, User};
@@ -11,8 +11,8 @@ use super::protocol::Assignment;
 use super::spawn::{Child, Entries, Identity, Image, Role, Setup, Stage, c_string};
 use super::stdio::TaskStdio;
 use super::{Tools, messages, prepare, variables};
-use crate::at_path;
 use crate::proctrack::{Cgroups, Container, Pid};
+use crate::{at_path, pmi};
 
 /// What the part's tasks have in common.
 pub struct Launcher {
@@ -71,15 +71,21 @@ impl Launcher {
         container: &mut dyn Container,
         (rank, local): (u32, usize),
         stdio: &TaskStdio,
+        pmi: Option<OwnedFd>,
     ) -> io::Result<Child> {
         let words = words(tools, &assignment.launch.payload.program, rank)?;
         let mut setup = self.setup_for(assignment, local);
         stdio.apply(&mut setup, &tools.null);
+        if let Some(socket) = &pmi {
+            setup.descriptors.push(socket.as_raw_fd());
+            setup.last_moves_to = Some(pmi::DESCRIPTOR);
+        }
         if prepare::is_needed(assignment) {
             let run = |reporter| prepare::and_execute(assignment, (rank, local), &words, reporter);
             return tools.spawner.fork(Role::Task(local), Some(container), setup, run);
         }
-        let image = Image::new(&words, &self.entries, &variables::of_task(rank, local))?;
+        let image =
+            Image::new(&words, &self.entries, &variables::of_task(assignment, rank, local))?;
         tools.spawner.execute(Role::Task(local), container, setup, image)
     }
 
@@ -95,10 +101,31 @@ impl Launcher {
         let Some(epilog) = &assignment.launch.step.spec.task_epilog else { return Ok(None) };
         let descriptors = vec![tools.null.as_raw_fd(); 3];
         let setup = Setup { descriptors, ..self.setup_for(assignment, local) };
-        let mut own = variables::of_task(rank, local);
+        let mut own = variables::of_task(assignment, rank, local);
         own.set("SLURM_TASK_PID", task);
         let image = Image::new(std::slice::from_ref(epilog), &self.entries, &own)?;
         tools.spawner.execute(Role::Epilog(local), container, setup, image).map(Some)
+    }
+
+    /// Our own program afresh, so that the user's process holds none of the supervisor's memory.
+    pub fn start_pmix(
+        &self,
+        tools: &mut Tools,
+        assignment: &Assignment,
+        container: &mut dyn Container,
+        ends: &[OwnedFd; 2],
+    ) -> io::Result<Child> {
+        let descriptors = ends.iter().chain([&tools.null]).map(AsRawFd::as_raw_fd).collect();
+        let mut environment = variables::of_part(Environment::default(), assignment);
+        pmi::variables::of_pmix_server(&mut environment);
+        let words = ["/proc/self/exe".into(), pmi::pmix::COMMAND.into()];
+        let image = Image::new(&words, &Entries::new(&environment), &Environment::default())?;
+        tools.spawner.execute(
+            Role::Pmix,
+            container,
+            Setup { descriptors, ..self.setup.clone() },
+            image,
+        )
     }
 
     fn setup_for(&self, assignment: &Assignment, local: usize) -> Setup {

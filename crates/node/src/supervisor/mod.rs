@@ -5,12 +5,12 @@
 //! its last result until it is given new work, so a later agent can always ask for it.
 
 mod accounting;
-mod connection;
+pub(crate) mod connection;
 mod escalation;
 mod launch;
 mod messages;
 mod part;
-mod poller;
+pub(crate) mod poller;
 mod prepare;
 mod process;
 pub(crate) mod protocol;
@@ -35,6 +35,8 @@ use poller::{EventFlags, Poller, Source, Watched};
 use protocol::{FromSupervisor, Purpose, Status, ToSupervisor};
 use script::ScriptFile;
 use spawn::Spawner;
+
+use crate::pmi::End;
 
 /// The binary's hidden first argument. The supervisor's directory follows, and its listening
 /// socket, which lies in that directory, is its standard input.
@@ -62,6 +64,7 @@ fn log(message: impl std::fmt::Display) {
 
 /// What every part that this supervisor runs makes use of.
 struct Tools {
+    directory: PathBuf,
     poller: Poller,
     spawner: Spawner,
     script: ScriptFile,
@@ -70,7 +73,6 @@ struct Tools {
 }
 
 struct Supervisor {
-    directory: PathBuf,
     tools: Tools,
     listener: Watched<UnixListener>,
     child_signals: Watched<OwnedFd>,
@@ -107,8 +109,8 @@ impl Supervisor {
                 script: ScriptFile::new(&directory),
                 null: std::fs::File::options().read(true).write(true).open("/dev/null")?.into(),
                 limits,
+                directory,
             },
-            directory,
             callers: HashMap::new(),
             calls: 0,
             agent: None,
@@ -127,7 +129,7 @@ impl Supervisor {
                 None => is_orphan.then(|| Instant::now() + ORPHAN_CHECK),
             };
             let events = self.tools.poller.wait(deadline)?;
-            if events.is_empty() && is_orphan && !self.directory.exists() {
+            if events.is_empty() && is_orphan && !self.tools.directory.exists() {
                 break;
             }
             for (source, index) in events {
@@ -174,7 +176,9 @@ impl Supervisor {
                 FromSupervisor::Ended(result) => self.status.result = Some(result),
                 FromSupervisor::Unkillable(reason) => self.status.unkillable = Some(reason),
                 FromSupervisor::Idle => self.status.busy = false,
-                FromSupervisor::Sampled { .. } => {}
+                FromSupervisor::Sampled { .. }
+                | FromSupervisor::Dial { .. }
+                | FromSupervisor::Locate(_) => {}
             }
         }
         self.agent.as_mut().map_or(Ok(()), Connection::flush)
@@ -200,6 +204,12 @@ impl Supervisor {
                 self.early_client = Some((step, caller));
                 self.admit_client();
             }
+            Ok(Some(Purpose::SendLetters { step, to })) => {
+                self.admit_link(step, End::To(to), index, caller)
+            }
+            Ok(Some(Purpose::TakeLetters { step, from })) => {
+                self.admit_link(step, End::From(from), index, caller)
+            }
             Ok(Some(purpose)) => {
                 // The last agent's orders count, or the new one would have a step started again.
                 while self.hear_agent() {}
@@ -211,6 +221,14 @@ impl Supervisor {
                 self.hear_agent();
             }
             Err(_) => {}
+        }
+    }
+
+    /// One that has overtaken the order to start its step is dropped, and dialled again.
+    fn admit_link(&mut self, step: StepKey, end: End, index: usize, link: Connection) {
+        let is_current = self.status.step.is_some_and(|(current, _)| current == step);
+        if let Some(part) = self.part.as_mut().filter(|_| is_current) {
+            part.adopt_link(end, index, link);
         }
     }
 
@@ -265,6 +283,7 @@ impl Supervisor {
             (ToSupervisor::SetSuspended(suspended), Some(part)) => part.set_suspended(suspended),
             (ToSupervisor::Lease(end), Some(part)) => part.renew_lease(end),
             (ToSupervisor::Notify(text), Some(part)) => part.notify(tools, &text),
+            (ToSupervisor::Located { node_id, route }, Some(part)) => part.located(node_id, route),
             (ToSupervisor::Quit, Some(part)) => part.abandon(),
             (ToSupervisor::Start(_), Some(_)) => log("was given a step while it has one"),
             // The order crossed the part's result on the way.

@@ -27,12 +27,33 @@ pub enum Source {
     Output,
     Input,
     Scribe,
+    /// A task's PMI socket.
+    Rank,
+    PmixPort,
+    PmixServer,
+    /// A link with another node of the step.
+    Peer,
 }
 
 impl Source {
-    const ALL: [Self; 10] = {
+    const ALL: [Self; 14] = {
         use Source::*;
-        [Listener, Caller, Agent, Children, ChildReports, Container, Client, Output, Input, Scribe]
+        [
+            Listener,
+            Caller,
+            Agent,
+            Children,
+            ChildReports,
+            Container,
+            Client,
+            Output,
+            Input,
+            Scribe,
+            Rank,
+            PmixPort,
+            PmixServer,
+            Peer,
+        ]
     };
 }
 

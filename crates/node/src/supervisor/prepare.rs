@@ -41,7 +41,7 @@ pub fn and_execute(
     };
     let login = login.unwrap_or_else(|detail| reporter.fail(Stage::LoginShell, detail));
     let mut environment = variables::of_part(login, assignment);
-    for (name, value) in variables::of_task(rank, local).iter() {
+    for (name, value) in variables::of_task(assignment, rank, local).iter() {
         environment.set_bytes(name.clone(), value.clone());
     }
     environment.set("SLURM_TASK_PID", std::process::id());

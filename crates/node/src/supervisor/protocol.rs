@@ -5,8 +5,10 @@
 //! for staying readable across versions.
 
 use drover_model::{Bytes, IndexSet, Outcome, PartResult, StepKey, StepSample};
+use drover_wire::Address;
 use drover_wire::agent::Launch;
-use drover_wire::stream::StepSecret;
+use drover_wire::exchange::Knock;
+use drover_wire::stream::{NodeRoute, StepSecret};
 use minicbor::{CborLen, Decode, Encode};
 
 use crate::lease::LeaseEnd;
@@ -24,6 +26,22 @@ pub enum Purpose {
     /// The frames of `drover_wire::stream` follow.
     #[n(2)]
     Attach(#[n(0)] StepKey),
+    /// The link that a `Dial` asked for. The frames of `drover_wire::exchange` follow.
+    #[n(3)]
+    SendLetters {
+        #[n(0)]
+        step: StepKey,
+        #[n(1)]
+        to: u32,
+    },
+    /// Such a link from another node, whose secret the agent has checked.
+    #[n(4)]
+    TakeLetters {
+        #[n(0)]
+        step: StepKey,
+        #[n(1)]
+        from: u32,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -53,6 +71,13 @@ pub enum ToSupervisor {
     Quit,
     #[n(7)]
     Lease(#[n(0)] LeaseEnd),
+    #[n(8)]
+    Located {
+        #[n(0)]
+        node_id: u32,
+        #[n(1)]
+        route: NodeRoute,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -72,6 +97,19 @@ pub enum FromSupervisor {
         #[n(1)]
         sample: Option<StepSample>,
     },
+    /// Asks for a link to another node of the step. Repeated if none comes.
+    #[n(4)]
+    Dial {
+        #[n(0)]
+        knock: Knock,
+        #[n(1)]
+        node_id: u32,
+        #[n(2)]
+        address: Address,
+    },
+    /// Asks what has become of that node. Repeated until it answers or is gone.
+    #[n(5)]
+    Locate(#[n(0)] u32),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -109,6 +147,9 @@ pub struct Assignment {
     pub obstacle: Option<String>,
     #[n(5)]
     pub lease: LeaseEnd,
+    /// The supervisor fills this in, once it listens.
+    #[n(6)]
+    pub pmix_port: Option<u16>,
 }
 
 /// What is the same for every step on a node.
@@ -130,6 +171,9 @@ pub struct Site {
     /// The soft limit on descriptors before the agent raised its own.
     #[n(6)]
     pub open_files: Option<u64>,
+    /// With other nodes of its cluster.
+    #[n(7)]
+    pub shares_machine: bool,
 }
 
 /// By which a step's processes are found if there is no cgroup and their supervisor dies.

@@ -4,6 +4,7 @@ use drover_model::environment::Environment;
 use drover_model::{Bytes, IndexSet, StepId};
 
 use super::protocol::{Assignment, container_mark};
+use crate::pmi;
 use crate::proctrack::Subreaper;
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -26,6 +27,7 @@ pub fn of_part(mut environment: Environment, assignment: &Assignment) -> Environ
         environment.set("SLURM_UMASK", format_args!("{:04o}", context.umask));
     }
     describe_binding(&mut environment, assignment);
+    pmi::variables::of_part(&mut environment, assignment);
     if environment.get("TMPDIR").is_none() {
         environment.set("TMPDIR", "/tmp");
     }
@@ -39,10 +41,11 @@ pub fn of_part(mut environment: Environment, assignment: &Assignment) -> Environ
     environment
 }
 
-pub fn of_task(rank: u32, local: usize) -> Environment {
+pub fn of_task(assignment: &Assignment, rank: u32, local: usize) -> Environment {
     let mut environment = Environment::default();
     environment.set("SLURM_PROCID", rank);
     environment.set("SLURM_LOCALID", local);
+    pmi::variables::of_task(&mut environment, assignment.launch.step.spec.mpi, rank);
     environment
 }
 

@@ -68,6 +68,11 @@ impl<Own> Request<Own> {
     }
 
     pub fn describe_options(&self, environment: &mut Environment) {
+        for (variable, value) in LAUNCHER_DEFAULTS {
+            if environment.get(variable).is_none() {
+                environment.set(variable, value);
+            }
+        }
         self.copy_options(DESCRIBED, environment);
         let order = self.spec.resources.distribution.as_ref().map(|order| &order.nodes);
         if let Some(NodeDistribution::Plane(size)) = order {
@@ -88,11 +93,6 @@ impl<Own> Request<Own> {
     pub fn hand_down(&self, environment: &mut Environment) {
         self.describe_options(environment);
         self.copy_options(HANDED_DOWN, environment);
-        for (variable, value) in LAUNCHER_DEFAULTS {
-            if environment.get(variable).is_none() {
-                environment.set(variable, value);
-            }
-        }
     }
 
     pub fn process_context(&self, environment: &Environment) -> Result<ProcessContext, Failure> {

@@ -46,7 +46,7 @@ fn run(arguments: Vec<OsString>) -> Result<u8, Failure> {
     shape::drop_foreign_variables(&mut variables, &typed);
     let mut request = Request::read(&GRAMMAR, &[&variables, &typed], submit_line)?;
     if request.own.list_mpi {
-        io::stdout().write_all(b"MPI plugin types are...\n\tnone\n")?;
+        io::stdout().write_all(b"MPI plugin types are...\n\tnone\n\tpmi2\n\tpmix\n")?;
         return Ok(0);
     }
     let name =

@@ -1,6 +1,6 @@
 //! The options that only `srun` has, and its whole table.
 
-use drover_model::{Bytes, CpuBind, JobRef};
+use drover_model::{Bytes, CpuBind, JobRef, Mpi};
 
 use super::cpu_bind;
 use crate::options::Arity::{Flag, Optional, Required};
@@ -23,6 +23,8 @@ pub struct Launch {
     pub multi_prog: bool,
     pub broadcast: Option<Bytes>,
     pub list_mpi: bool,
+    /// None offers every protocol.
+    pub mpi: Option<Mpi>,
     pub input: Option<Bytes>,
     pub output: Option<Bytes>,
     pub error: Option<Bytes>,
@@ -80,7 +82,7 @@ const OPTIONS: &[Entry] = &[
         "bind tasks to none, threads, cores, sockets, ldoms, map_cpu:LIST or mask_cpu:LIST",
         |r, v| cpu_bind::apply(r.own.cpu_bind.get_or_insert(CpuBind { to: None, verbose: false }), v))
         .variables("SLURM_CPU_BIND"),
-    Entry::value("--mpi", "none|list", "how ranks find each other", |r, v| mpi(&mut r.own, v))
+    Entry::value("--mpi", "none|pmi2|pmix|list", "offer MPI ranks one protocol, in place of all", |r, v| mpi(&mut r.own, v))
         .variables("SLURM_MPI_TYPE"),
     Entry::flag("--multi-prog", "COMMAND is a file whose lines give ranks and their command",
         |r| r.own.multi_prog = true),
@@ -134,9 +136,15 @@ fn program(value: Value<'_>) -> Option<Bytes> {
 }
 
 fn mpi(launch: &mut Launch, value: Value<'_>) -> Result<(), Invalid> {
-    match value.lowercase()?.as_str() {
-        "none" => set(&mut launch.list_mpi, false),
-        "list" => set(&mut launch.list_mpi, true),
-        _ => Err("only none is offered; start MPI programs with mpirun inside the job".into()),
-    }
+    let name = value.lowercase()?;
+    launch.list_mpi = name == "list";
+    launch.mpi = match name.as_str() {
+        "list" | "" => None,
+        "none" => Some(Mpi::None),
+        "pmi2" => Some(Mpi::Pmi),
+        // Any libpmix serves the clients of other versions.
+        "pmix" | "pmix_v2" | "pmix_v3" | "pmix_v4" | "pmix_v5" | "pmix_v6" => Some(Mpi::Pmix),
+        _ => return Err("write none, pmi2, pmix or list; most programs need no --mpi".into()),
+    };
+    Ok(())
 }

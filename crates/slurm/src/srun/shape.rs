@@ -4,7 +4,7 @@
 //! contradicts what the user typed, it gives way.
 
 use drover_model::{
-    BindTarget, Bytes, CpuBind, JobRef, Memory, NodeCount, NodeDistribution, Resources, Stdio,
+    BindTarget, Bytes, CpuBind, JobRef, Memory, Mpi, NodeCount, NodeDistribution, Resources, Stdio,
     StepSpec,
 };
 
@@ -80,6 +80,7 @@ pub fn within_job(request: &mut Request, name: Bytes, stdio: Stdio) -> StepSpec 
         (spec.exact, spec.overlap) = (false, true);
         spec.resources.memory = Some(Memory::PerNode(0));
         spec.resources.cpus_per_task = None;
+        spec.mpi = Mpi::None;
         spec.cpu_bind = Some(CpuBind { to: Some(BindTarget::Nothing), verbose: false });
     }
     spec
@@ -138,6 +139,7 @@ fn step(
         overlap: own.overlap,
         work_dir: job.work_dir.clone(),
         stdio,
+        mpi: own.mpi.unwrap_or(Mpi::Any),
         cpu_bind: own.cpu_bind.clone(),
         task_prolog: own.task_prolog.as_ref().map(absolute),
         task_epilog: own.task_epilog.as_ref().map(absolute),

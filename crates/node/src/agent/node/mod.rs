@@ -21,7 +21,7 @@ use super::pool::Pool;
 use super::recovery::Remains;
 use super::spool::{Spool, SupervisorId};
 use super::streams::Streams;
-use super::{Config, Event, Events};
+use super::{Config, Event, Events, exchange};
 use crate::proctrack::{Cgroups, Pid};
 use crate::supervisor::protocol::{FromSupervisor, Site, ToSupervisor};
 
@@ -112,7 +112,18 @@ impl Node {
             (FromSupervisor::Unkillable(reason), Some(step)) => {
                 self.report_unkillable(step, reason)
             }
-            (FromSupervisor::Ended(_) | FromSupervisor::Unkillable(_), None) => {}
+            (FromSupervisor::Dial { knock, node_id, address }, _) => {
+                tokio::spawn(exchange::dial(self.spool.socket_of(id), knock, node_id, address));
+            }
+            (FromSupervisor::Locate(node_id), Some(step)) if self.is_welcome => {
+                self.uplink.send(FromAgent::Locate { step, node_id });
+            }
+            (
+                FromSupervisor::Ended(_)
+                | FromSupervisor::Unkillable(_)
+                | FromSupervisor::Locate(_),
+                _,
+            ) => {}
             (FromSupervisor::Idle, _) => {
                 self.streams.release(id);
                 self.pool.put_back(id);

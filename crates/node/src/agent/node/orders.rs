@@ -54,6 +54,11 @@ impl Node {
                     self.pool.send(id, ToSupervisor::Notify(text));
                 }
             }
+            Order::Located { step, node_id, route } => {
+                if let Some(id) = self.streams.holder_of(step) {
+                    self.pool.send(id, ToSupervisor::Located { node_id, route });
+                }
+            }
             Order::ForgetStep(step) if !self.is_running(step) => {
                 self.litter.push(self.ledger.cgroups_of(step.run).of_step(step.step));
                 self.ledger.record(Entry::Step(step, None));
@@ -122,6 +127,7 @@ impl Node {
             bindings,
             obstacle,
             lease: self.lease.for_new_step(),
+            pmix_port: None,
         };
         self.pool.send(supervisor, ToSupervisor::Start(Box::new(assignment)));
         self.streams.insert(step, supervisor, secret);

@@ -49,6 +49,7 @@ impl Node {
                 kill_wait: defaults.kill_wait,
                 unkillable_wait: defaults.unkillable_wait,
                 open_files,
+                shares_machine: config.machine_share.is_some_and(|(_, nodes)| nodes > 1),
             },
             pool: Pool::new(events.clone()),
             prepared: HashSet::new(),

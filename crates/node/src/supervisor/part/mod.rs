@@ -4,6 +4,7 @@
 //! The part is spent, and the supervisor free, when its client also has all of the output.
 
 mod fence;
+mod mpi;
 mod orders;
 mod start;
 
@@ -12,7 +13,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
-use drover_model::{Exit, NodeName, PartProblem, PartResult, TaskResult, Timestamp};
+use drover_model::{Abort, Exit, NodeName, PartProblem, PartResult, TaskResult, Timestamp};
 
 use super::accounting::Accounts;
 use super::connection::Connection;
@@ -24,6 +25,7 @@ use super::protocol::{Assignment, FromSupervisor};
 use super::spawn::{Child, Role};
 use super::stdio::{Scribe, Stdio};
 use super::{Tools, log, messages};
+use crate::pmi::{self, Service};
 use crate::proctrack::{self, Cgroups, Container, MemoryMeter, Signal};
 
 const EPILOG_TIME: Duration = Duration::from_secs(10);
@@ -53,7 +55,10 @@ pub struct Part {
     container: Box<dyn Container>,
     container_changes: Option<Watched<OwnedFd>>,
     launcher: Option<Launcher>,
-    /// The tasks and epilogs that are not yet reaped.
+    /// None once nobody needs it.
+    pmi: Option<Service>,
+    abort: Option<Abort>,
+    /// The tasks, epilogs and PMIx server that are not yet reaped.
     children: HashMap<i32, (Role, Child)>,
     living_tasks: usize,
     stdio: Stdio,
@@ -89,6 +94,10 @@ impl Part {
             Source::ChildReports => self.hear_children(tools),
             // Every turn ends with a look at the container.
             Source::Container => {}
+            Source::PmixPort => self.start_pmix(tools),
+            Source::Rank | Source::PmixServer | Source::Peer => {
+                self.pmi.iter_mut().for_each(|pmi| pmi.handle(source, index));
+            }
             _ => self.stdio.handle(source, index),
         }
     }
@@ -117,6 +126,7 @@ impl Part {
         self.exits[local] = Some(exit);
         self.living_tasks -= 1;
         self.stdio.task_ended(task, exit);
+        self.pmi.iter_mut().for_each(|pmi| pmi.task_ended(task, exit));
         if let Some(launcher) = self.launcher.as_ref().filter(|_| !self.escalation.has_killed()) {
             match launcher.start_epilog(tools, &self.assignment, &mut *self.container, task, pid) {
                 Ok(Some(child)) => {
@@ -142,6 +152,7 @@ impl Part {
                     self.freeze_at,
                     self.fence_at(),
                     Some(self.accounts.next_sample()),
+                    self.pmi.as_ref().and_then(Service::deadline),
                 ];
                 deadlines.into_iter().flatten().min()
             }
@@ -159,7 +170,8 @@ impl Part {
         let now = Instant::now();
         self.fence_if_due();
         self.launch_when_ready(tools);
-        if self.phase == Phase::Running && self.living_tasks == 0 {
+        self.advance_mpi(tools, now, news);
+        if self.phase == Phase::Running && self.living_tasks == 0 && self.pmi.is_none() {
             if self.ended.is_none() {
                 self.ended = Some(crate::now());
                 self.escalation.kill_by(now + EPILOG_TIME);
@@ -171,6 +183,9 @@ impl Part {
         }
         if self.phase == Phase::Emptying && self.has_emptied(tools) {
             self.phase = Phase::Writing;
+            if self.assignment.pmix_port.is_some() {
+                complain("remove PMIx's files", pmi::pmix::remove_scratch(&tools.directory));
+            }
             self.close_output(tools);
         }
         if matches!(self.phase, Phase::Opening | Phase::Running | Phase::Emptying) {
@@ -264,6 +279,7 @@ impl Part {
             usage,
             problem: self.problem.take(),
             ended: self.ended,
+            abort: self.abort,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Starting a part's tasks, and hearing of those that fail to start.
 
 use super::{Part, Phase};
+use crate::pmi::Service;
 use crate::proctrack::{Cgroup, Limits, Subreaper};
 use crate::supervisor::accounting::Accounts;
 use crate::supervisor::escalation::Escalation;
@@ -9,7 +10,7 @@ use crate::supervisor::protocol::Assignment;
 use crate::supervisor::spawn::{ChildReport, Role, Stage};
 use crate::supervisor::stdio::Stdio;
 use crate::supervisor::{Tools, messages};
-use drover_model::PartProblem;
+use drover_model::{Mpi, PartProblem};
 use std::collections::HashMap;
 use std::io;
 use std::time::Instant;
@@ -29,6 +30,8 @@ impl Part {
             container: Box::new(Subreaper::kept_here()),
             container_changes: None,
             launcher: None,
+            pmi: None,
+            abort: None,
             children: HashMap::new(),
             living_tasks: 0,
             exits: vec![None; ranks.len()],
@@ -61,6 +64,9 @@ impl Part {
         if let Some(path) = self.cgroups.unified() {
             self.container = Box::new(Cgroup::open(path)?);
         }
+        if self.assignment.launch.step.spec.mpi != Mpi::None {
+            self.pmi = Some(Service::new(&tools.poller, &mut self.assignment, &tools.directory)?);
+        }
         self.launcher = Some(Launcher::new(tools, &self.assignment, &self.cgroups)?);
         self.stdio.start_scribes(tools, &self.assignment)
     }
@@ -74,8 +80,18 @@ impl Part {
         self.phase = Phase::Running;
         let started = self.ranks.iter().copied().zip(0..).try_for_each(|task| {
             let stdio = self.stdio.connect_task(tools, &self.assignment, task)?;
-            let child =
-                launcher.start_task(tools, &self.assignment, &mut *self.container, task, &stdio)?;
+            let pmi = self
+                .pmi
+                .as_mut()
+                .map_or(Ok(None), |pmi| pmi.connect_task(&tools.poller, task.1))?;
+            let child = launcher.start_task(
+                tools,
+                &self.assignment,
+                &mut *self.container,
+                task,
+                &stdio,
+                pmi,
+            )?;
             self.children.insert(child.pid.as_raw_pid(), (Role::Task(task.1), child));
             self.living_tasks += 1;
             io::Result::Ok(())
@@ -125,6 +141,7 @@ impl Part {
                     self.record_failure(tools, local, problem);
                 }
                 Role::Epilog(local) => self.report_epilog(tools, local, messages::cause(detail)),
+                Role::Pmix => self.pmix_did_not_start(messages::cause(detail)),
                 Role::Scribe(index) => match self.stdio.scribes.get_mut(index) {
                     Some(scribe) if stage == Stage::Ready => scribe.is_ready = true,
                     Some(scribe) if !scribe.is_brief => {

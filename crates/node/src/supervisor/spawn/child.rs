@@ -60,6 +60,10 @@ pub(super) fn set_up(setup: &Setup, mut reporter: Reporter) -> Reporter {
         }
         reporter.pipe =
             reporter.require(Stage::Process, arrange(&setup.descriptors, reporter.pipe));
+        if let Some(target) = setup.last_moves_to {
+            reporter.require(Stage::Process, syscall!(SYS_dup3, reporter.pipe - 1, target, 0));
+            let _ = syscall!(SYS_close, reporter.pipe - 1);
+        }
         if setup.terminal {
             reporter.require(Stage::Process, syscall!(SYS_setsid));
             reporter.require(Stage::Process, syscall!(SYS_ioctl, 0, libc::TIOCSCTTY, 0));

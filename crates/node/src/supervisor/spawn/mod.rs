@@ -34,6 +34,8 @@ pub struct Setup {
     pub joins: Vec<RawFd>,
     /// Become 0, 1, 2 and on. They need stay open only until the child is born.
     pub descriptors: Vec<RawFd>,
+    /// The last of them then moves to this number, which is above theirs.
+    pub last_moves_to: Option<RawFd>,
     /// Descriptor 0 becomes the terminal of a new session. Otherwise the child leads a group.
     pub terminal: bool,
     pub affinity: Option<Vec<u64>>,
@@ -123,6 +125,7 @@ pub enum Role {
     Task(usize),
     Epilog(usize),
     Scribe(usize),
+    Pmix,
 }
 
 impl Role {
@@ -131,11 +134,14 @@ impl Role {
             Self::Task(index) => (index as u32) << 2,
             Self::Epilog(index) => (index as u32) << 2 | 1,
             Self::Scribe(index) => (index as u32) << 2 | 2,
+            Self::Pmix => 3,
         }
     }
 
     fn from_tag(tag: u32) -> Self {
-        [Self::Task, Self::Epilog, Self::Scribe][(tag & 3).min(2) as usize]((tag >> 2) as usize)
+        [Self::Task, Self::Epilog, Self::Scribe, |_| Self::Pmix][(tag & 3) as usize](
+            (tag >> 2) as usize,
+        )
     }
 }
 
