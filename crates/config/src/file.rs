@@ -43,6 +43,8 @@ pub struct File {
     partition: Vec<PartitionEntry>,
     #[serde(default)]
     nodes: Vec<NodesEntry>,
+    #[serde(default)]
+    traffic: crate::traffic::TrafficTable,
 }
 
 #[derive(Deserialize)]
@@ -66,7 +68,7 @@ struct NodesEntry {
     weight: Option<Spanned<Weight>>,
 }
 
-fn mistake<T>(value: &Spanned<T>, problem: impl ToString) -> Mistake {
+pub fn mistake<T>(value: &Spanned<T>, problem: impl ToString) -> Mistake {
     Mistake { place: value.span(), problem: problem.to_string() }
 }
 
@@ -145,6 +147,7 @@ impl File {
             unkillable_wait: seconds(self.unkillable_wait, defaults.unkillable_wait),
             min_job_age: seconds(self.min_job_age, defaults.min_job_age),
             mail_program: path(self.mail_program),
+            traffic: self.traffic.settings()?,
             lease: period(self.lease, defaults.lease),
             scripts: SiteScripts {
                 prolog: path(self.prolog),

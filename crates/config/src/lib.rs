@@ -4,6 +4,7 @@
 
 mod file;
 mod host;
+mod traffic;
 mod values;
 
 use std::ops::Range;

@@ -108,7 +108,7 @@ fn name(text: &str) -> Result<String, String> {
 }
 
 /// An array of strings, or one string that holds them all between commas.
-struct List;
+pub struct List;
 
 impl<'de> Visitor<'de> for List {
     type Value = String;

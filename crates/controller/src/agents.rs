@@ -156,6 +156,7 @@ impl Engine {
             unkillable_wait: settings.unkillable_wait,
             lease: settings.lease,
             scripts: settings.scripts.clone(),
+            traffic: settings.traffic.clone(),
         }
     }
 
@@ -172,6 +173,10 @@ impl Engine {
             }
             FromAgent::Report(Report::PrologFailed { run, reason }) => {
                 self.cluster.prolog_failed(node, run, reason)
+            }
+            FromAgent::Report(Report::Traffic(detail)) => {
+                let node = node.clone();
+                self.take_traffic(&node, *detail)
             }
             FromAgent::Heartbeat(heartbeat) => {
                 self.liveness.hear(node);

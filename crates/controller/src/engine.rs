@@ -85,6 +85,7 @@ pub struct Turn {
     pub blobs: Vec<(JobId, Blob)>,
     pub answers: Vec<Answer>,
     pub queries: Vec<Query>,
+    pub traffic: Vec<drover_model::TrafficDetail>,
 }
 
 fn clock() -> Timestamp {
@@ -215,7 +216,7 @@ impl Engine {
         if self.retry_waiting_steps(&outbox) {
             outbox.append(self.cluster.take_outbox());
         }
-        let Turn { blobs, answers, queries } = std::mem::take(&mut self.turn);
+        let Turn { blobs, traffic, answers, queries } = std::mem::take(&mut self.turn);
         let committed = self.store.commit(&Commit {
             jobs: &outbox.jobs,
             steps: &outbox.steps,
@@ -224,6 +225,7 @@ impl Engine {
             events: &outbox.events,
             forgotten: &outbox.forgotten,
             blobs: &blobs,
+            traffic: &traffic,
             receipts: self.receipts.unsaved(),
             drop_receipts_before: self.receipts.cutoff(self.now),
         });

@@ -20,6 +20,7 @@ mod reload;
 mod samples;
 mod screening;
 mod server;
+mod traffic;
 mod vouching;
 mod waiting_steps;
 

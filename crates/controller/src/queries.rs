@@ -14,7 +14,7 @@ use drover_wire::stream::{NodeRoute, PartState, Route};
 use crate::calls::{Query, unreadable};
 use crate::engine::Engine;
 
-const PAGE_BYTES: usize = 2 << 20;
+pub const PAGE_BYTES: usize = 2 << 20;
 /// How many of an array's records are explained, and how many jobs or steps each explanation names.
 const EXPLAINED: usize = 20;
 
@@ -44,6 +44,8 @@ impl Engine {
             Request::Sample { job, host } => {
                 return self.sample(session, caller, job, host.as_deref());
             }
+            Request::Traffic { run, after } => self.traffic(caller, run, after.as_ref()),
+            Request::RefreshTraffic(run) => return self.refresh_traffic(session, caller, run),
             Request::Wait(job) => return self.reply_once_finished(session, job, None),
             Request::Follow(follow) => {
                 match self.find_attempt(follow.run).and_then(|job| caller.may_control(&job)) {

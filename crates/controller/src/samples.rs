@@ -72,10 +72,13 @@ impl Engine {
         job: Option<JobRef>,
         host: Option<&str>,
     ) {
-        let jobs_by_node = match self.jobs_to_sample(caller, job, host) {
-            Ok(jobs_by_node) => jobs_by_node,
-            Err(refusal) => return session.finish(Reply::Refused(refusal)),
-        };
+        match self.jobs_to_sample(caller, job, host) {
+            Ok(jobs_by_node) => self.ask_nodes(session, jobs_by_node),
+            Err(refusal) => session.finish(Reply::Refused(refusal)),
+        }
+    }
+
+    pub fn ask_nodes(&mut self, session: Session, jobs_by_node: BTreeMap<NodeName, Vec<JobId>>) {
         self.samplings.last_token += 1;
         let (token, deadline) =
             (self.samplings.last_token, self.now.plus_seconds(PATIENCE_SECONDS));

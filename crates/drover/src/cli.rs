@@ -10,7 +10,7 @@ use drover_model::JobRef;
 
 use crate::output::{note, shown};
 use crate::site::Site;
-use crate::{daemon, doctor, local, site, status, why};
+use crate::{daemon, doctor, local, net, site, status, why};
 
 /// A workload manager for Linux clusters that runs Slurm's job scripts
 #[derive(Parser)]
@@ -47,6 +47,13 @@ enum Command {
         place: Place,
         /// A job, an array or some of its tasks: 12, 12_3 or 12_[3-5]
         job: JobRef,
+    },
+    /// Draw a job's traffic over time, and between its nodes
+    Net {
+        #[command(flatten)]
+        place: Place,
+        #[command(flatten)]
+        options: net::Options,
     },
     /// Say what this machine can and cannot do, and the remedy
     Doctor(HostFile),
@@ -178,6 +185,10 @@ impl Place {
         Ok(dir)
     }
 
+    fn client(&self) -> anyhow::Result<Client> {
+        Ok(if self.dir.is_some() { Client::at(self.socket()?) } else { Client::discover()? })
+    }
+
     fn socket(&self) -> anyhow::Result<PathBuf> {
         Ok(match self.dir {
             Some(_) => self.existing()?.door(),
@@ -210,8 +221,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Status { place, json } => {
             status::print(&place.site_door()?.map_or_else(|| place.private.socket(), Ok)?, json)?
         }
-        Command::Why { place: Place { dir: None }, job } => why::print(&Client::discover()?, job)?,
-        Command::Why { place, job } => why::print(&Client::at(place.socket()?), job)?,
+        Command::Why { place, job } => why::print(&place.client()?, job)?,
+        Command::Net { place, options } => net::print(&place.client()?, options)?,
         Command::Doctor(host) => {
             // With no home there is no cluster to look at, but there is still a machine.
             let door = if host.config.is_some() {

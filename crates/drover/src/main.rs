@@ -5,6 +5,7 @@ mod cli;
 mod daemon;
 mod doctor;
 mod local;
+mod net;
 mod output;
 mod site;
 mod status;

@@ -78,6 +78,9 @@ pub struct JobSpec {
     pub submit_dir: Bytes,
     #[n(30)]
     pub submit_host: String,
+    /// Seconds between samples of its traffic. None takes the cluster's.
+    #[n(31)]
+    pub traffic_interval: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode, CborLen)]

@@ -26,6 +26,7 @@ pub mod site;
 mod step;
 mod step_spec;
 mod time;
+mod traffic;
 pub mod units;
 mod update;
 
@@ -47,4 +48,5 @@ pub use shared::*;
 pub use step::*;
 pub use step_spec::*;
 pub use time::*;
+pub use traffic::*;
 pub use update::*;

@@ -17,3 +17,9 @@ pub const CPUS_PER_NODE: u32 = 1 << 16;
 pub const FRAME_BYTES: usize = 64 << 20;
 /// Finished jobs beyond this many leave `squeue` early, which bounds what a huge array costs.
 pub const FINISHED_JOBS_KEPT: u32 = 20_000;
+pub const ADDRESSES_PER_NODE: usize = 256;
+/// In the series of one step on one node, however long it runs.
+pub const TRAFFIC_POINTS: usize = 128;
+pub const TRAFFIC_PEERS_PER_STEP: u32 = 16_384;
+pub const TRAFFIC_PEERS_PER_NODE: u32 = 1 << 22;
+pub const TRAFFIC_DETAIL_BYTES: usize = 2 << 20;

@@ -117,6 +117,9 @@ pub struct NodeFacts {
     pub enforces_memory: bool,
     #[n(13)]
     pub numa: Vec<NumaNode>,
+    /// By which it is known as the peer of another node's traffic.
+    #[n(14)]
+    pub addresses: Vec<std::net::IpAddr>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

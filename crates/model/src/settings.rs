@@ -39,6 +39,8 @@ pub struct Settings {
     /// Seconds for which a node's certificate is valid.
     #[n(11)]
     pub certificate_lifetime: u32,
+    #[n(12)]
+    pub traffic: crate::TrafficSettings,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -121,6 +123,7 @@ impl Default for Settings {
             certificate_lifetime: 90 * 24 * 3600,
             lease: 300,
             scripts: SiteScripts::default(),
+            traffic: crate::TrafficSettings::default(),
         }
     }
 }

@@ -63,6 +63,9 @@ pub struct PartResult {
     pub ended: Option<Timestamp>,
     #[n(4)]
     pub abort: Option<Abort>,
+    /// The agent fills this in.
+    #[n(5)]
+    pub traffic: crate::Traffic,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -121,6 +124,9 @@ pub struct StepSample {
     pub tasks: Vec<(u32, Usage)>,
     #[n(4)]
     pub usage: Usage,
+    /// The agent fills this in.
+    #[n(5)]
+    pub traffic: crate::Traffic,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]

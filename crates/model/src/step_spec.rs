@@ -48,6 +48,9 @@ pub struct StepSpec {
     pub is_transfer: bool,
     #[n(15)]
     pub mpi: Mpi,
+    /// Seconds between samples of its traffic. None takes the job's.
+    #[n(16)]
+    pub traffic_interval: Option<u32>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode, CborLen)]

@@ -33,6 +33,9 @@ pub fn diagnose() -> Vec<Finding> {
     let cgroups = Cgroups::where_possible(&format!("drover-doctor-{us}"), true);
     let limits = Limits { memory_bytes: Some(1 << 30), cpus: None };
     let takes_limits = cgroups.create(&limits).is_ok();
+    let counting = cgroups.unified().ok_or_else(|| "there is no cgroup v2".to_owned());
+    let counting = counting
+        .and_then(|path| crate::interconnect::probe(path).map_err(|error| format!("BPF: {error}")));
     let _ = cgroups.remove();
     let is_on_offer = |controller| {
         cgroups.unified.is_some()
@@ -75,6 +78,19 @@ pub fn diagnose() -> Vec<Finding> {
                 "jobs are bound to their CPUs by affinity, which they can undo",
             ],
             "start the cluster as root, or have systemd delegate the cpuset controller to your user",
+        ),
+        finding(
+            "traffic accounting",
+            counting.is_ok(),
+            [
+                if crate::interconnect::has_ports("/sys/class/infiniband".as_ref()) {
+                    "each job's bytes and packets are counted; add ofed to the sources to see RDMA too"
+                } else {
+                    "each job's bytes and packets are counted"
+                },
+                &format!("NetSent and NetRecv stay blank ({})", counting.err().unwrap_or_default()),
+            ],
+            "start the cluster as root on Linux 5.12 or later, or use the node-wide source sysfs",
         ),
         finding(
             "other users",

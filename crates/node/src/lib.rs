@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod bpf;
 mod diagnose;
+mod interconnect;
 mod lease;
 pub mod pmi;
 pub mod proctrack;

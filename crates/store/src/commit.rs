@@ -15,6 +15,7 @@ pub struct Commit<'a> {
     /// Removed before `nodes` are written.
     pub removed_nodes: &'a [NodeName],
     pub events: &'a [Event],
+    pub traffic: &'a [drover_model::TrafficDetail],
     /// Each with the job or array that uses it.
     pub blobs: &'a [(JobId, Blob)],
     /// Jobs and arrays that use their blobs no more.
@@ -44,6 +45,7 @@ impl Commit<'_> {
             && self.nodes.is_empty()
             && self.removed_nodes.is_empty()
             && self.events.is_empty()
+            && self.traffic.is_empty()
             && self.forgotten.is_empty()
             && self.receipts.is_empty()
     }
@@ -74,6 +76,7 @@ impl Store {
         let transaction = self.connection.transaction()?;
         write_records(&transaction, commit)?;
         write_blobs(&transaction, commit)?;
+        crate::traffic::write(&transaction, commit.traffic)?;
         if let Some(cutoff) = commit.drop_receipts_before {
             transaction.prepare_cached("DELETE FROM receipts WHERE at < ?")?.execute([cutoff.0])?;
         }

@@ -8,6 +8,7 @@ mod history;
 mod members;
 mod open;
 mod read;
+mod traffic;
 
 use std::path::PathBuf;
 

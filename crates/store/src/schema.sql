@@ -32,6 +32,16 @@ CREATE TABLE steps (
     PRIMARY KEY (job, attempt, step)
 ) STRICT, WITHOUT ROWID;
 
+-- The peers and time series of a step on one node, if it had any traffic.
+CREATE TABLE traffic (
+    job INTEGER NOT NULL,
+    attempt INTEGER NOT NULL,
+    step INTEGER NOT NULL,
+    node TEXT NOT NULL,
+    record BLOB NOT NULL,
+    PRIMARY KEY (job, attempt, step, node)
+) STRICT;
+
 CREATE TABLE events (job INTEGER NOT NULL, record BLOB NOT NULL) STRICT;
 CREATE INDEX events_by_job ON events (job);
 

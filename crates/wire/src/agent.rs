@@ -116,6 +116,9 @@ pub enum Report {
         #[n(0)]
         reason: String,
     },
+    /// Goes before the step's result, or answers `ReportTraffic`.
+    #[n(5)]
+    Traffic(#[n(0)] Box<drover_model::TrafficDetail>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -172,6 +175,8 @@ pub struct Welcome {
     pub lease: u32,
     #[n(5)]
     pub scripts: SiteScripts,
+    #[n(6)]
+    pub traffic: drover_model::TrafficSettings,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -250,6 +255,9 @@ pub enum Order {
         #[n(2)]
         route: NodeRoute,
     },
+    /// Asks for `Traffic` about each running step.
+    #[n(11)]
+    ReportTraffic(#[n(0)] RunId),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

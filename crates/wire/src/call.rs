@@ -107,6 +107,17 @@ pub enum Request {
     Reconfigure,
     #[n(16)]
     Membership(#[n(0)] MembershipRequest),
+    /// Has the nodes store their running steps' traffic. Answered with `Samples`, which holds none.
+    #[n(17)]
+    RefreshTraffic(#[n(0)] RunId),
+    /// Answered with `Traffic`. `after` is the step and node that ended the page before.
+    #[n(18)]
+    Traffic {
+        #[n(0)]
+        run: RunId,
+        #[n(1)]
+        after: Option<(StepId, NodeName)>,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -278,6 +289,9 @@ pub enum Reply {
     Invited(#[n(0)] Directions),
     #[n(17)]
     Roster(#[n(0)] Roster),
+    /// Empty after the last page.
+    #[n(18)]
+    Traffic(#[n(0)] Vec<drover_model::TrafficDetail>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

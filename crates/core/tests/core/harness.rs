@@ -89,6 +89,7 @@ impl TestCluster {
         };
         for (number, &topology) in (1..).zip(topologies) {
             let facts = NodeFacts {
+                addresses: Vec::new(),
                 numa: Vec::new(),
                 host: "host".into(),
                 topology,

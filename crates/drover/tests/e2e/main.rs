@@ -26,5 +26,7 @@ mod steps;
 mod submitting;
 mod tasks;
 mod timing;
+mod traffic;
+mod traffic_between_hosts;
 mod users;
 mod why;

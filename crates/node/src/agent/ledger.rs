@@ -15,6 +15,7 @@ use minicbor::{CborLen, Decode, Encode};
 use super::Error;
 use super::spool::{SupervisorId, private_file};
 use crate::at_path;
+use crate::interconnect::Meter;
 use crate::proctrack::Cgroups;
 
 /// The file is rewritten once it has grown by this much, or has doubled if that is more.
@@ -63,6 +64,9 @@ pub enum Entry {
     Run(#[n(0)] RunId, #[n(1)] Option<RunRecord>),
     #[n(3)]
     Step(#[n(0)] StepKey, #[n(1)] Option<StepRecord>),
+    /// Forgotten with its step.
+    #[n(4)]
+    Meter(#[n(0)] StepKey, #[n(1)] Meter),
 }
 
 pub struct Ledger {
@@ -70,6 +74,7 @@ pub struct Ledger {
     cgroups: Vec<Cgroups>,
     runs: BTreeMap<RunId, RunRecord>,
     steps: BTreeMap<StepKey, StepRecord>,
+    meters: BTreeMap<StepKey, Meter>,
     path: PathBuf,
     /// None when it may end in half an entry, and must be rewritten.
     file: Option<File>,
@@ -88,6 +93,7 @@ impl Ledger {
             cgroups: Vec::new(),
             runs: BTreeMap::new(),
             steps: BTreeMap::new(),
+            meters: BTreeMap::new(),
             path,
             file: None,
             unwritten: Vec::new(),
@@ -112,7 +118,11 @@ impl Ledger {
             Entry::Run(run, Some(record)) => drop(self.runs.insert(run, record)),
             Entry::Run(run, None) => drop(self.runs.remove(&run)),
             Entry::Step(step, Some(record)) => drop(self.steps.insert(step, record)),
-            Entry::Step(step, None) => drop(self.steps.remove(&step)),
+            Entry::Step(step, None) => {
+                self.steps.remove(&step);
+                self.meters.remove(&step);
+            }
+            Entry::Meter(step, meter) => drop(self.meters.insert(step, meter)),
         }
     }
 
@@ -141,8 +151,9 @@ impl Ledger {
         let runs = self.runs.iter().map(|(&run, record)| Entry::Run(run, Some(record.clone())));
         let steps =
             self.steps.iter().map(|(&step, record)| Entry::Step(step, Some(record.clone())));
+        let meters = self.meters.iter().map(|(&step, meter)| Entry::Meter(step, meter.clone()));
         let mut bytes = Vec::new();
-        for entry in head.into_iter().chain(runs).chain(steps) {
+        for entry in head.into_iter().chain(runs).chain(steps).chain(meters) {
             frame::encode(&entry, &mut bytes).map_err(io::Error::other)?;
         }
         let fresh = self.path.with_added_extension("new");
@@ -172,6 +183,10 @@ impl Ledger {
 
     pub fn steps(&self) -> &BTreeMap<StepKey, StepRecord> {
         &self.steps
+    }
+
+    pub fn meter(&self, step: StepKey) -> Option<&Meter> {
+        self.meters.get(&step)
     }
 
     pub fn steps_of(&self, run: RunId) -> impl Iterator<Item = (StepKey, &StepRecord)> {

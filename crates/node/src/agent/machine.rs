@@ -87,6 +87,7 @@ impl Machine {
         let temporary =
             rustix::fs::statvfs("/tmp").map(|disk| disk.f_blocks.saturating_mul(disk.f_frsize));
         Ok(NodeFacts {
+            addresses: super::addresses::of_this_machine(),
             host: system.nodename().to_string_lossy().into_owned(),
             topology: self.topology,
             memory_mb: self.memory_mb,

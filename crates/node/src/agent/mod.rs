@@ -4,6 +4,7 @@
 //! reports the result. Jobs do not depend on it: a new agent reads the ledger, finds the
 //! supervisors again, and carries on.
 
+mod addresses;
 mod binding;
 mod exchange;
 mod ledger;

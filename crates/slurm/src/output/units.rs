@@ -48,6 +48,11 @@ impl Unit {
         (1..SUFFIXES.len() as u8).map(Self).find(|unit| unit.suffix() == letter)
     }
 
+    /// The largest of which `bytes` makes at least one.
+    pub fn suiting(bytes: u64) -> Self {
+        Self((bytes.max(1).ilog(1024) as u8).min(SUFFIXES.len() as u8 - 1))
+    }
+
     fn suffix(self) -> &'static str {
         SUFFIXES[usize::from(self.0)]
     }

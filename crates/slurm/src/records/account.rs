@@ -3,11 +3,12 @@
 use std::rc::Rc;
 
 use drover_client::JobWithSteps;
-use drover_model::{Bytes, Ending, Job, Outcome, StateCode, Step, StepId, Timestamp};
+use drover_model::{Bytes, Ending, Job, Outcome, StateCode, Step, StepId, Timestamp, Traffic};
 
 use super::job_facts::{self as facts, Stream};
 use super::state::{self, ExitCode};
 use super::step::layout;
+use super::traffic;
 use super::tres::Tres;
 use super::usage::{self, StepUsage};
 use crate::output::json::Key::{Count, Minutes, Number, Text};
@@ -21,6 +22,7 @@ pub struct Account {
     /// For a job, the sums over its steps.
     pub user_micros: u64,
     pub system_micros: u64,
+    pub traffic: Traffic,
     /// `--truncate`: only the time between these counts.
     pub window: Option<(Timestamp, Timestamp)>,
 }
@@ -32,6 +34,7 @@ impl Account {
             step: Some(step),
             user_micros: usage.sum(|usage| usage.user_micros),
             system_micros: usage.sum(|usage| usage.system_micros),
+            traffic: traffic::own_total(usage.traffic.iter().map(|part| &part.traffic)),
             usage,
             window: None,
         }
@@ -53,6 +56,7 @@ impl Account {
                 job,
                 step: None,
                 usage: StepUsage::default(),
+                traffic: traffic::own_total(steps.iter().map(|step| &step.traffic)),
                 user_micros,
                 system_micros,
                 window,
@@ -206,10 +210,12 @@ fn state_text<'a>(row: &Account, _: &Context) -> V<'a> {
 
 type F = Field<Account>;
 
-pub const SACCT: Table<Account> =
-    Table { subject: "job", sections: &[IDENTITY, TIMES, RESOURCES, ABSENT, usage::FIELDS] };
+pub const SACCT: Table<Account> = Table {
+    subject: "job",
+    sections: &[IDENTITY, TIMES, RESOURCES, ABSENT, usage::FIELDS, traffic::FIELDS],
+};
 pub const SSTAT: Table<Account> =
-    Table { subject: "job step", sections: &[RUNNING, usage::FIELDS] };
+    Table { subject: "job step", sections: &[RUNNING, usage::FIELDS, traffic::FIELDS] };
 
 const JOB_ID: F = F::sized("JobID", -12, |row, c| row.id(facts::display_id(&row.job, c)));
 const TASKS: F =

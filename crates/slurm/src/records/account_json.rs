@@ -7,6 +7,7 @@ use super::account::{Account, SACCT};
 use super::job_facts as facts;
 use super::job_json;
 use super::step::layout;
+use super::traffic;
 use super::tres::Tres;
 use crate::output::Context;
 use crate::output::json::{self, number};
@@ -41,6 +42,7 @@ pub fn job(row: &Account, steps: &[Account], context: &Context) -> Json {
     object["steps"] =
         steps.iter().filter_map(|row| Some(step(row, row.step.as_ref()?, context))).collect();
     object["drover"] = job_json::detail(job);
+    object["drover"]["traffic"] = traffic::json(&row.traffic);
     object
 }
 
@@ -74,6 +76,7 @@ fn step(row: &Account, step: &Step, context: &Context) -> Json {
         "drover": {
             "outcome": row.ending().map(|ending| job_json::outcome(&ending.outcome)),
             "tasks": tasks.collect::<Json>(),
+            "traffic": traffic::json(&row.traffic),
         },
     });
     add_cpu_times(&mut object["time"], row);

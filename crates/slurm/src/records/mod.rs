@@ -13,5 +13,6 @@ pub mod node_state;
 pub mod partition;
 pub mod state;
 pub mod step;
+pub mod traffic;
 mod tres;
 pub mod usage;

@@ -96,7 +96,7 @@ impl Tres {
 }
 
 /// `id` is the number that Slurm gives this kind of resource on every cluster.
-pub fn entry(id: u8, kind: &str, count: u64) -> Json {
+pub fn entry(id: impl Into<u16>, kind: &str, count: u64) -> Json {
     let (kind, name) = kind.split_once('/').unwrap_or((kind, ""));
-    json!({"type": kind, "name": name, "id": id, "count": count})
+    json!({"type": kind, "name": name, "id": id.into(), "count": count})
 }

@@ -1,9 +1,10 @@
 //! What a step's tasks used: the `Max`, `Min` and `Ave` fields of `sacct` and `sstat`.
 
-use drover_model::{NodeName, Step, StepSample, Usage};
+use drover_model::{NodeName, Step, StepSample, Traffic, Usage};
 use serde_json::{Value as Json, json};
 
 use super::account::Account;
+use super::traffic::{self, Direction, Measure, PartTraffic};
 use super::tres;
 use crate::output::{Context, Field, SizeStyle, Unit, Value as V, size};
 
@@ -12,6 +13,7 @@ pub struct StepUsage {
     tasks: Vec<TaskUsage>,
     /// Of each node's container, which includes processes that no task waited for.
     parts: Vec<Usage>,
+    pub traffic: Vec<PartTraffic>,
     /// Of a running step.
     pub pids: Vec<u32>,
 }
@@ -43,8 +45,9 @@ pub enum Statistic {
 use Metric::{Cpu, Faults, Memory, Read, Written};
 use Statistic::{Average, Least, Most, Total};
 
-const INWARD: &[Metric] = &[Cpu, Read, Memory, Faults];
-const OUTWARD: &[Metric] = &[Written];
+type Way = (&'static [Metric], Direction);
+const INWARD: Way = (&[Cpu, Read, Memory, Faults], traffic::RECEIVED);
+const OUTWARD: Way = (&[Written], traffic::SENT);
 
 impl Metric {
     fn of(self, usage: &Usage) -> u64 {
@@ -85,22 +88,24 @@ impl StepUsage {
             step.parts.iter().filter_map(|part| Some((&part.node, part.result.as_ref()?)))
         {
             let tasks: Vec<_> = result.tasks.iter().map(|task| (task.rank, task.usage)).collect();
-            usage.add(node, &tasks, result.usage);
+            usage.add(node, &tasks, result.usage, &result.traffic);
         }
         usage
     }
 
     pub fn add_sample(&mut self, sample: &StepSample) {
-        self.add(&sample.node, &sample.tasks, sample.usage);
+        self.add(&sample.node, &sample.tasks, sample.usage, &sample.traffic);
         self.pids.extend(sample.processes.iter().map(|process| process.pid));
     }
 
-    fn add(&mut self, node: &NodeName, tasks: &[(u32, Usage)], whole: Usage) {
+    fn add(&mut self, node: &NodeName, tasks: &[(u32, Usage)], whole: Usage, traffic: &Traffic) {
         // A lone task answers for everything on its node, its concurrent children included.
         let own = |usage| if tasks.len() == 1 { whole } else { usage };
         let task = |&(rank, usage)| TaskUsage { node: node.clone(), rank, usage: own(usage) };
         self.tasks.extend(tasks.iter().map(task));
         self.parts.push(whole);
+        let first_rank = tasks.first().map(|&(rank, _)| rank);
+        self.traffic.push(PartTraffic { node: node.clone(), first_rank, traffic: traffic.clone() });
     }
 
     pub fn sum(&self, amount: impl Fn(&Usage) -> u64) -> u64 {
@@ -134,8 +139,12 @@ impl StepUsage {
             }
             Some(entry)
         };
-        [INWARD, OUTWARD].map(|metrics| {
-            let list = |statistic| metrics.iter().filter_map(|&metric| entry(metric, statistic)).collect::<Json>();
+        [INWARD, OUTWARD].map(|(metrics, direction)| {
+            let list = |statistic| {
+                let own = metrics.iter().filter_map(|&metric| entry(metric, statistic));
+                let network = traffic::measures(&self.traffic, direction, statistic);
+                own.chain(network.map(|measure| measure.json())).collect::<Json>()
+            };
             json!({"max": list(Most), "min": list(Least), "average": list(Average), "total": list(Total)})
         })
     }
@@ -163,20 +172,28 @@ fn traffic(row: &Account, metric: Metric, statistic: Statistic, context: &Contex
     }
 }
 
-type Aspect = fn(&Account, Metric, Statistic) -> V<'static>;
+/// What a field says of a task's metric, and of a node's traffic.
+type Aspect = (fn(&Account, Metric, Statistic) -> V<'static>, fn(&Measure) -> V<'static>);
+const AMOUNT: Aspect = (amount, |measure| V::Size(measure.bytes, Unit::BYTES));
+const NODE: Aspect = (node, |measure| measure.holder.map_or(V::BLANK, |part| V::shown(&part.node)));
+const TASK: Aspect =
+    (task, |measure| V::number_or(measure.holder.and_then(|part| part.first_rank), ""));
 
 fn listed(
     row: &Account,
-    metrics: &[Metric],
+    (metrics, direction): Way,
     statistic: Statistic,
-    aspect: Aspect,
+    (of_metric, of_traffic): Aspect,
     context: &Context,
 ) -> V<'static> {
-    let word = |&metric: &Metric| {
-        let value = Some(aspect(row, metric, statistic)).filter(|value| !value.is_absent())?;
-        Some(format!("{}={}", metric.tres().1, value.to_text(context)))
-    };
-    V::word(metrics.iter().filter_map(word).collect::<Vec<_>>().join(","))
+    let own = metrics.iter().map(|&metric| (metric.tres().1, of_metric(row, metric, statistic)));
+    let network = traffic::measures(&row.usage.traffic, direction, statistic);
+    let values = own.chain(network.map(|measure| (measure.name, of_traffic(&measure))));
+    let present = values.filter(|(_, value)| !value.is_absent());
+    let mut words: Vec<_> =
+        present.map(|(name, value)| format!("{name}={}", value.to_text(context))).collect();
+    words.sort();
+    V::word(words.join(","))
 }
 
 /// For what Drover does not measure: 0 wherever anything was measured.
@@ -208,22 +225,22 @@ pub const FIELDS: &[F] = &[
     F::sized("MaxDiskWrite", 12, |row, c| traffic(row, Written, Most, c)),
     F::sized("MaxDiskWriteNode", 16, |row, _| node(row, Written, Most)),
     F::sized("MaxDiskWriteTask", 16, |row, _| task(row, Written, Most)),
-    F::sized("TRESUsageInAve", 14, |row, c| listed(row, INWARD, Average, amount, c)),
-    F::sized("TRESUsageInMax", 14, |row, c| listed(row, INWARD, Most, amount, c)),
-    F::sized("TRESUsageInMaxNode", 18, |row, c| listed(row, INWARD, Most, node, c)),
-    F::sized("TRESUsageInMaxTask", 18, |row, c| listed(row, INWARD, Most, task, c)),
-    F::sized("TRESUsageInMin", 14, |row, c| listed(row, INWARD, Least, amount, c)),
-    F::sized("TRESUsageInMinNode", 18, |row, c| listed(row, INWARD, Least, node, c)),
-    F::sized("TRESUsageInMinTask", 18, |row, c| listed(row, INWARD, Least, task, c)),
-    F::sized("TRESUsageInTot", 14, |row, c| listed(row, INWARD, Total, amount, c)),
-    F::sized("TRESUsageOutAve", 15, |row, c| listed(row, OUTWARD, Average, amount, c)),
-    F::sized("TRESUsageOutMax", 15, |row, c| listed(row, OUTWARD, Most, amount, c)),
-    F::sized("TRESUsageOutMaxNode", 19, |row, c| listed(row, OUTWARD, Most, node, c)),
-    F::sized("TRESUsageOutMaxTask", 19, |row, c| listed(row, OUTWARD, Most, task, c)),
-    F::sized("TRESUsageOutMin", 15, |row, c| listed(row, OUTWARD, Least, amount, c)),
-    F::sized("TRESUsageOutMinNode", 19, |row, c| listed(row, OUTWARD, Least, node, c)),
-    F::sized("TRESUsageOutMinTask", 19, |row, c| listed(row, OUTWARD, Least, task, c)),
-    F::sized("TRESUsageOutTot", 15, |row, c| listed(row, OUTWARD, Total, amount, c)),
+    F::sized("TRESUsageInAve", 14, |row, c| listed(row, INWARD, Average, AMOUNT, c)),
+    F::sized("TRESUsageInMax", 14, |row, c| listed(row, INWARD, Most, AMOUNT, c)),
+    F::sized("TRESUsageInMaxNode", 18, |row, c| listed(row, INWARD, Most, NODE, c)),
+    F::sized("TRESUsageInMaxTask", 18, |row, c| listed(row, INWARD, Most, TASK, c)),
+    F::sized("TRESUsageInMin", 14, |row, c| listed(row, INWARD, Least, AMOUNT, c)),
+    F::sized("TRESUsageInMinNode", 18, |row, c| listed(row, INWARD, Least, NODE, c)),
+    F::sized("TRESUsageInMinTask", 18, |row, c| listed(row, INWARD, Least, TASK, c)),
+    F::sized("TRESUsageInTot", 14, |row, c| listed(row, INWARD, Total, AMOUNT, c)),
+    F::sized("TRESUsageOutAve", 15, |row, c| listed(row, OUTWARD, Average, AMOUNT, c)),
+    F::sized("TRESUsageOutMax", 15, |row, c| listed(row, OUTWARD, Most, AMOUNT, c)),
+    F::sized("TRESUsageOutMaxNode", 19, |row, c| listed(row, OUTWARD, Most, NODE, c)),
+    F::sized("TRESUsageOutMaxTask", 19, |row, c| listed(row, OUTWARD, Most, TASK, c)),
+    F::sized("TRESUsageOutMin", 15, |row, c| listed(row, OUTWARD, Least, AMOUNT, c)),
+    F::sized("TRESUsageOutMinNode", 19, |row, c| listed(row, OUTWARD, Least, NODE, c)),
+    F::sized("TRESUsageOutMinTask", 19, |row, c| listed(row, OUTWARD, Least, TASK, c)),
+    F::sized("TRESUsageOutTot", 15, |row, c| listed(row, OUTWARD, Total, AMOUNT, c)),
     F::sized("AveCPUFreq", 10, |row, _| unmeasured(row)),
     F::sized("AveVMSize", 10, |row, _| unmeasured(row)),
     F::sized("MaxVMSize", 10, |row, _| unmeasured(row)),

@@ -6,7 +6,7 @@ use super::{Export, Request, context, set};
 use crate::failure::wording;
 use crate::options::{Opt, Value};
 use crate::values::date::{self, Toward};
-use crate::values::{Invalid, dependency, duration, known, mail, signal};
+use crate::values::{Invalid, dependency, duration, frequency, known, mail, signal};
 
 const DEFAULT_NICE: i32 = 100;
 /// Slurm keeps the two highest numbers for "none" and "infinite".
@@ -29,6 +29,9 @@ impl<Own: 'static> Request<Own> {
         Opt::<Self>::value("-M --clusters --cluster", "NAMES", "fail unless this cluster is one of these",
             |r, v| set(&mut r.clusters, v.list()?.map(str::to_owned).collect()))
             .variables("SLURM_CLUSTERS SBATCH_CLUSTERS SALLOC_CLUSTERS"),
+        Opt::<Self>::value("--acctg-freq", "network=SECONDS", "sample traffic this often; 0 is start and end only",
+            |r, v| set(&mut r.spec.traffic_interval, frequency::network_interval(v)?))
+            .variables("SLURM_ACCTG_FREQ SBATCH_ACCTG_FREQ SALLOC_ACCTG_FREQ"),
         Opt::<Self>::flag("-Q --quiet", "leave out informational messages", |r| r.quiet = true),
         Opt::<Self>::flag("-v --verbose", "list the options in force, and where each came from",
             |r| r.verbose = true)

@@ -73,8 +73,6 @@ impl<Own: 'static> Request<Own> {
         Opt::advice("--gres-flags", Required, "the job has no generic resources")
             .variables("SLURM_GRES_FLAGS SBATCH_GRES_FLAGS SALLOC_GRES_FLAGS"),
         Opt::advice("--tres-bind", Required, "the job has no generic resources"),
-        Opt::advice("--acctg-freq", Required, "usage is counted in full, not sampled")
-            .variables("SLURM_ACCTG_FREQ SBATCH_ACCTG_FREQ SALLOC_ACCTG_FREQ"),
         Opt::advice("--profile", Required, "no profile is recorded; sstat and sacct show usage")
             .variables("SLURM_PROFILE SBATCH_PROFILE SALLOC_PROFILE"),
         Opt::advice("--delay-boot", Required, "nodes are not rebooted for jobs")

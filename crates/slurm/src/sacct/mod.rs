@@ -12,7 +12,7 @@ use drover_wire::call::{History, Reply, Request};
 use crate::failure::Failure;
 use crate::output::{self, Context, Stdout, Value, json};
 use crate::records::account::{Account, SACCT};
-use crate::records::{account_json, job_facts};
+use crate::records::{account_json, job_facts, traffic};
 use crate::{report, view};
 use options::{GRAMMAR, Settings};
 
@@ -42,7 +42,11 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8, Failure> {
 
     let client = Client::discover()?;
     context.cluster = settings.clusters.name(&client, settings.json || layout.shows("Cluster"))?;
-    let mut entries = settings.selection.list(&client, Some(history), !settings.jobs_only)?;
+    // A job's traffic is the sum of its steps', so `--allocations` may still have to fetch them.
+    let with_steps = !settings.jobs_only
+        || settings.json
+        || traffic::FIELDS.iter().any(|field| layout.shows(field.name()));
+    let mut entries = settings.selection.list(&client, Some(history), with_steps)?;
     // An array's tasks come in order of index, and those that were never split off come last.
     entries.sort_by_cached_key(|JobWithSteps { job, .. }| {
         (job.submitted.seconds(), job.family(), job.array_task().unwrap_or(u32::MAX))
@@ -51,6 +55,7 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8, Failure> {
         .into_iter()
         .flat_map(|entry| split(entry, settings.each_task))
         .map(|entry| Account::rows(entry, counted))
+        .map(|(job, steps)| (job, if settings.jobs_only { Vec::new() } else { steps }))
         .filter(|(job, _)| settings.selects(job));
     output::with_stdout(|out| {
         if settings.scripts {

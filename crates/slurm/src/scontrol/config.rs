@@ -13,7 +13,6 @@ use crate::output::{Context, Stdout, Value, json};
 /// How Drover always behaves, in the terms that tools look for.
 const FIXED: &[(&str, &str)] = &[
     ("AccountingStorageEnforce", "none"),
-    ("AccountingStorageTRES", "cpu,mem,node,billing,fs/disk,pages"),
     ("AccountingStorageType", "accounting_storage/slurmdbd"),
     ("AccountingStoreFlags", "job_comment"),
     ("DependencyParameters", "(null)"),
@@ -84,6 +83,8 @@ fn entries(cluster: &ClusterStatus, context: &Context) -> Vec<(&'static str, Str
         ("UnkillableStepTimeout", format!("{} sec", settings.unkillable_wait)),
     ];
     entries.extend(FIXED.iter().map(|&(key, value)| (key, value.to_owned())));
+    entries
+        .extend(super::traffic::entries(&settings.traffic, "cpu,mem,node,billing,fs/disk,pages"));
     entries.sort_by_cached_key(|(key, _)| key.to_ascii_lowercase());
     entries
 }

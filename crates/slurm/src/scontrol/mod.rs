@@ -6,6 +6,7 @@ mod jobs;
 mod processes;
 mod prompt;
 mod show;
+mod traffic;
 mod update;
 mod update_job;
 

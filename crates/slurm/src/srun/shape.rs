@@ -146,6 +146,7 @@ fn step(
         submit_line: job.submit_line.clone(),
         submit_host: job.submit_host.clone(),
         preserve_counts: own.preserve_counts,
+        traffic_interval: job.traffic_interval,
         ..StepSpec::default()
     }
 }

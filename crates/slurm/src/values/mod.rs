@@ -2,6 +2,7 @@
 
 pub mod date;
 pub mod dependency;
+pub mod frequency;
 pub mod mail;
 pub mod signal;
 pub mod user;

@@ -72,13 +72,13 @@ impl Node {
     }
 
     pub fn next_duty(&self) -> Instant {
-        self.scripts
-            .next_check()
-            .map_or(self.lease.next_heartbeat, |check| check.min(self.lease.next_heartbeat))
+        let others = [self.scripts.next_check(), self.next_traffic_sample];
+        others.into_iter().flatten().fold(self.lease.next_heartbeat, Instant::min)
     }
 
     pub fn do_duties(&mut self) {
         self.check_health_if_due();
+        self.sample_traffic_if_due();
         if self.lease.next_heartbeat <= Instant::now() {
             self.send_heartbeat();
         }

@@ -4,6 +4,7 @@ mod heartbeat;
 mod orders;
 mod scripts;
 mod startup;
+mod traffic;
 mod upkeep;
 
 pub use scripts::Script;
@@ -22,6 +23,7 @@ use super::recovery::Remains;
 use super::spool::{Spool, SupervisorId};
 use super::streams::Streams;
 use super::{Config, Event, Events, exchange};
+use crate::interconnect::Interconnect;
 use crate::proctrack::{Cgroups, Pid};
 use crate::supervisor::protocol::{FromSupervisor, Site, ToSupervisor};
 
@@ -41,6 +43,8 @@ pub struct Node {
     streams: Streams,
     lease: heartbeat::Lease,
     scripts: scripts::Scripts,
+    interconnect: Interconnect,
+    next_traffic_sample: Option<tokio::time::Instant>,
     /// Kept to be reported again on a new connection.
     unkillable: Vec<(StepKey, String)>,
     uplink: Uplink,
@@ -87,10 +91,12 @@ impl Node {
         let Welcome { cluster_name, kill_wait, unkillable_wait, lease, scripts, .. } = welcome;
         self.lease.set_length(lease);
         self.scripts.settings = scripts;
+        self.interconnect.settings = welcome.traffic;
         self.site = Site { cluster_name, kill_wait, unkillable_wait, ..self.site.clone() };
         self.is_welcome = true;
         for (&step, record) in self.ledger.steps() {
             if let StepRecord::Ended(result) = record {
+                self.report_ended_traffic(step);
                 self.report(Report::StepEnded { step, result: result.clone() });
             }
         }
@@ -128,13 +134,17 @@ impl Node {
                 self.streams.release(id);
                 self.pool.put_back(id);
             }
-            (FromSupervisor::Sampled { token, sample }, _) => {
+            (FromSupervisor::Sampled { token, mut sample }, _) => {
+                if let Some(sample) = &mut sample {
+                    sample.traffic = self.traffic_so_far(sample.step);
+                }
                 self.pool.deliver_sample(id, token, sample)
             }
         }
     }
 
-    fn finish_step(&mut self, step: StepKey, result: PartResult) {
+    fn finish_step(&mut self, step: StepKey, mut result: PartResult) {
+        self.end_traffic(step, &mut result);
         let record = self.ledger.steps().get(&step);
         if matches!(record, Some(StepRecord::Running { ends_run: true, .. })) {
             let others = self.running_steps(step.run).filter(|&(other, _)| other != step);
@@ -144,6 +154,7 @@ impl Node {
         self.ledger.record(Entry::Step(step, Some(StepRecord::Ended(result.clone()))));
         self.unkillable.retain(|(stuck, _)| *stuck != step);
         self.streams.announce(&self.spool, step);
+        self.report_ended_traffic(step);
         self.report(Report::StepEnded { step, result });
         self.report_if_cleared(step.run);
     }

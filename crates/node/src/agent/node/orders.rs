@@ -48,6 +48,7 @@ impl Node {
             Order::GrantLease { clock, seconds } => {
                 self.take_lease(LeaseEnd::after(clock, seconds), Some(seconds))
             }
+            Order::ReportTraffic(run) => self.report_running_traffic(run),
             Order::LiftLease => self.take_lease(LeaseEnd::LIFTED, None),
             Order::Notify { run, text } => {
                 if let Some((_, id)) = self.running_steps(run).next() {
@@ -61,13 +62,13 @@ impl Node {
             }
             Order::ForgetStep(step) if !self.is_running(step) => {
                 self.litter.push(self.ledger.cgroups_of(step.run).of_step(step.step));
-                self.ledger.record(Entry::Step(step, None));
+                self.forget_step(step);
             }
             Order::ForgetRun(run) if self.running_steps(run).next().is_none() => {
                 self.litter.push(self.ledger.cgroups_of(run));
                 self.prepared.remove(&run);
                 let steps: Vec<StepKey> = self.ledger.steps_of(run).map(|(step, _)| step).collect();
-                steps.into_iter().for_each(|step| self.ledger.record(Entry::Step(step, None)));
+                steps.into_iter().for_each(|step| self.forget_step(step));
                 self.ledger.record(Entry::Run(run, None));
             }
             Order::ForgetStep(_) | Order::ForgetRun(_) => {}
@@ -118,6 +119,9 @@ impl Node {
             step,
             Some(StepRecord::Running { supervisor, ends_run: launch.ends_run }),
         ));
+        if obstacle.is_none() {
+            self.begin_traffic(&launch);
+        }
         self.ledger.commit().inspect_err(|_| self.pool.put_back(supervisor))?;
         let (site, cgroups) = (self.site.clone(), self.ledger.cgroups_of(step.run));
         let assignment = Assignment {

@@ -57,6 +57,8 @@ impl Node {
             streams: Streams::default(),
             lease: super::heartbeat::Lease::none(),
             scripts: super::scripts::Scripts::default(),
+            interconnect: crate::interconnect::Interconnect::default(),
+            next_traffic_sample: Some(tokio::time::Instant::now()),
             unkillable: Vec::new(),
             is_welcome: false,
             config,
@@ -77,9 +79,7 @@ impl Node {
             match record.supervisor() {
                 Some(id) if !alive.contains(&id) => node.sweep(step, None),
                 // The last agent died before the order left it. The controller will send it again.
-                Some(id) if node.streams.step_of(id) != Some(step) => {
-                    node.ledger.record(Entry::Step(step, None))
-                }
+                Some(id) if node.streams.step_of(id) != Some(step) => node.forget_step(step),
                 _ => {}
             }
         }

@@ -275,6 +275,7 @@ impl Part {
         let tasks = tasks
             .filter_map(|((&rank, exit), usage)| Some(TaskResult { rank, exit: (*exit)?, usage }));
         PartResult {
+            traffic: drover_model::Traffic::default(),
             tasks: tasks.collect(),
             usage,
             problem: self.problem.take(),

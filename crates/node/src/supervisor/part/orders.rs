@@ -98,6 +98,7 @@ impl Part {
         let describe =
             |pid: i32| ProcessSample { pid: pid.unsigned_abs(), task: leaders.get(&pid).map(ids) };
         Some(StepSample {
+            traffic: drover_model::Traffic::default(),
             step: self.assignment.launch.step.key,
             node: self.node.clone(),
             processes: members.iter().map(|pid| describe(pid.as_raw_pid())).collect(),

@@ -1,0 +1,141 @@
+//! Traffic accounting between hosts, each in a network namespace of its own.
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::harness::{Hosts, USER, lacks_hosts, lacks_program, wait_until};
+use crate::traffic::{assert_within_a_percent, install_talk};
+
+/// Run on both nodes: `./pair PORT BYTES` sends them from n1 to n2.
+const PAIR: &str = "#!/bin/sh
+if [ \"$SLURMD_NODENAME\" = n1 ]; then exec ./talk send n2 \"$1\" \"$2\"; fi
+exec ./talk sink \"$1\" 1
+";
+/// Of IPv4 and UDP.
+const HEADERS: u64 = 28;
+
+fn start(toml: &str) -> Option<Hosts> {
+    if lacks_hosts() || lacks_program("python3") {
+        return None;
+    }
+    let hosts = Hosts::start(toml);
+    install_talk(&hosts.files);
+    hosts.files.script("pair", PAIR);
+    Some(hosts)
+}
+
+fn finish(hosts: &Hosts, job: u64) -> [u64; 4] {
+    hosts.await_state(job, "COMPLETED");
+    let fields = "NetSent,NetSentPackets,NetRecv,NetRecvPackets";
+    let row = hosts.output("head", &format!("sacct -nXP --noconvert -j {job} -o {fields}"));
+    row.split('|').map(|count| count.parse().unwrap()).collect::<Vec<_>>().try_into().unwrap()
+}
+
+fn peers(hosts: &Hosts, job: u64) -> String {
+    hosts.output("head", &format!("drover net {job} --csv=peers | tail -n +2 | cut -d, -f1-4"))
+}
+
+/// `ports` are for the noisy job and the two that are checked.
+fn charge_two_jobs_beside_a_noisy_one(network: &str, ports: [u16; 3]) {
+    let Some(hosts) = start("") else { return };
+    let submit =
+        |script: String| hosts.submit_as(USER, &format!("-N2 {network} --wrap '{script}'"));
+    let noise = format!("until [ -e quiet ]; do ./pair {} 30000000; touch noisy; done", ports[0]);
+    let noisy = submit(format!("srun sh -c \"{noise}\""));
+    wait_until("there is noise", || hosts.files.path("noisy").exists());
+    let jobs = [(ports[1], 100_000_000), (ports[2], 250_000_000)]
+        .map(|(port, bytes)| (submit(format!("srun ./pair {port} {bytes}")), bytes));
+    for (job, bytes) in jobs {
+        let [sent, packets, received, _] = finish(&hosts, job);
+        assert_within_a_percent(sent, bytes);
+        assert_within_a_percent(received, bytes);
+        assert!(packets > bytes / 1500, "{packets} packets cannot hold {bytes} bytes");
+        let report = hosts.output("head", &format!("drover net {job} --json"));
+        let report: Value = serde_json::from_str(&report).unwrap();
+        let [there, back] = &report["matrix"].as_array().unwrap()[..] else { panic!("{report:#}") };
+        assert_eq!([&there["node"], &there["peer"], &back["peer"]], ["n1", "n2", "n1"]);
+        assert_within_a_percent(there["sent_bytes"].as_u64().unwrap(), bytes);
+        assert_within_a_percent(back["received_bytes"].as_u64().unwrap(), bytes);
+        let drawn = hosts.output("head", &format!("drover net {job}"));
+        assert!(drawn.contains("FROM \\ TO") && drawn.contains('█'), "{drawn}");
+    }
+    let so_far = hosts.output("head", &format!("sstat -nP --noconvert -j {noisy}.0 -o NetSent"));
+    assert!(so_far.parse::<u64>().unwrap() >= 30_000_000, "{so_far}");
+}
+
+#[test]
+fn each_of_two_jobs_is_charged_what_it_sent_beside_a_noisy_neighbour() {
+    charge_two_jobs_beside_a_noisy_one("", [5000, 5001, 5002]);
+}
+
+#[test]
+fn counts_are_exact_across_the_death_of_an_agent_and_of_the_controller() {
+    let Some(hosts) = start("") else { return };
+    let submit = |script: &str| hosts.submit_as(USER, &format!("-w n1 --wrap '{script}'"));
+    let outlives = submit(
+        "./talk udp spare 100 1000; ./gate a; ./talk udp spare 20 1000; ./gate b; ./talk udp spare 3 1000",
+    );
+    let ends_unseen = submit("./gate c; ./talk udp spare 50 500; echo $$ >pid");
+    ["a", "c"].into_iter().for_each(|gate| hosts.files.await_gate(gate));
+    assert_eq!(peers(&hosts, outlives), "n1,10.77.0.5,102800,100");
+
+    hosts.stop_daemon("n1", Signal::KILL);
+    hosts.stop_daemon("head", Signal::KILL);
+    ["a", "c"].into_iter().for_each(|gate| hosts.files.open_gate(gate));
+    hosts.files.await_gate("b");
+    hosts.await_output("n1", "[ -s pid ] && [ ! -e /proc/$(<pid) ] && echo ended", "ended");
+    // This agent finds the ended job, and dies with nobody to tell.
+    hosts.files.write("n1.log", "");
+    hosts.start_daemon("n1");
+    wait_until("the agent is up", || hosts.log("n1").contains("cannot reach the controller"));
+    hosts.stop_daemon("n1", Signal::KILL);
+    ["head", "n1"].into_iter().for_each(|host| hosts.start_daemon(host));
+    hosts.files.open_gate("b");
+
+    assert_eq!(finish(&hosts, ends_unseen), [50 * (500 + HEADERS), 50, 0, 0]);
+    assert_eq!(finish(&hosts, outlives), [123 * (1000 + HEADERS), 123, 0, 0]);
+    assert_eq!(peers(&hosts, ends_unseen), "n1,10.77.0.5,26400,50");
+    assert_eq!(peers(&hosts, outlives), "n1,10.77.0.5,126444,123");
+}
+
+#[test]
+fn ipv6_is_counted_by_peer_and_a_large_buffer_as_the_packets_that_it_becomes() {
+    let Some(hosts) = start("") else { return };
+    for (host, address) in [("n1", "fd77::3"), ("n2", "fd77::4")] {
+        hosts.output(host, &format!("ip address add {address}/64 dev eth0 nodad"));
+        hosts.stop_daemon(host, Signal::TERM);
+        hosts.start_daemon(host);
+    }
+    hosts.files.script("pair", &PAIR.replace("send n2", "send fd77::4"));
+    let datagrams = hosts.submit_as(USER, "-w n1 --wrap './talk udp fd77::4 5 10000 1000'");
+    assert_eq!(finish(&hosts, datagrams), [5 * (10_000 + 48), 50, 0, 0]);
+    assert_eq!(peers(&hosts, datagrams), "n1,fd77::4,50240,50");
+    let stream = hosts.submit_as(USER, "-N2 --wrap 'srun ./pair 5000 100000000'");
+    assert_within_a_percent(finish(&hosts, stream)[2], 100_000_000);
+    let ends = hosts.output("head", &format!("drover net {stream} --csv=peers | cut -d, -f1,2"));
+    assert_eq!(ends, "node,peer\nn1,n2\nn2,n1");
+}
+
+#[test]
+fn a_full_table_loses_only_the_split_by_peer_and_has_room_again_when_its_jobs_end() {
+    let Some(hosts) = start("[traffic.bpf]\npeers_per_step = 2\npeers_per_node = 3") else {
+        return;
+    };
+    let submit = |then: &str| {
+        let script =
+            format!("for peer in head login n2 spare; do ./talk udp $peer 1 72; done; {then}");
+        hosts.submit_as(USER, &format!("-w n1 --wrap '{script}'"))
+    };
+    let at_its_own_limit = submit("./gate a");
+    hosts.files.await_gate("a");
+    let crowded_out = submit("true");
+    assert_eq!(finish(&hosts, crowded_out), [400, 4, 0, 0]);
+    assert_eq!(peers(&hosts, crowded_out), "n1,10.77.0.1,100,1\nn1,(unsplit),300,3");
+    hosts.files.open_gate("a");
+    finish(&hosts, at_its_own_limit);
+    for job in [at_its_own_limit, submit("true")] {
+        assert_eq!(finish(&hosts, job), [400, 4, 0, 0]);
+        let expected = "n1,10.77.0.1,100,1\nn1,10.77.0.2,100,1\nn1,(unsplit),200,2";
+        assert_eq!(peers(&hosts, job), expected);
+    }
+}

@@ -1,0 +1,92 @@
+//! When steps' traffic is sampled, kept and reported.
+
+use std::time::Duration;
+
+use drover_model::{PartResult, RunId, StepKey, Traffic};
+use drover_wire::agent::{Launch, Report};
+use tokio::time::Instant;
+
+use super::Node;
+use crate::agent::ledger::Entry;
+use crate::interconnect::Meter;
+use crate::now;
+
+/// Samples that are due this soon are taken together, which bounds how often the agent wakes.
+const EARLY_MILLIS: u64 = 100;
+
+impl Node {
+    pub(super) fn begin_traffic(&mut self, launch: &Launch) {
+        let step = launch.step.key;
+        let interval = launch.step.spec.traffic_interval.or(launch.job.spec.traffic_interval);
+        let cgroups = self.ledger.cgroups_of(step.run).of_step(step.step);
+        if let Some(meter) = self.interconnect.begin(cgroups.unified(), interval, now()) {
+            self.plan_sample(&meter);
+            self.ledger.record(Entry::Meter(step, meter));
+        }
+    }
+
+    fn plan_sample(&mut self, meter: &Meter) {
+        let wait = meter.millis_to_next_sample(now()).map(Duration::from_millis);
+        let due = wait.and_then(|wait| Instant::now().checked_add(wait));
+        self.next_traffic_sample = self.next_traffic_sample.into_iter().chain(due).min();
+    }
+
+    fn running_meter(&self, step: StepKey) -> Option<Meter> {
+        self.ledger.meter(step).filter(|_| self.is_running(step)).cloned()
+    }
+
+    pub(super) fn sample_traffic_if_due(&mut self) {
+        if self.next_traffic_sample.take_if(|due| *due <= Instant::now()).is_none() {
+            return;
+        }
+        for step in self.ledger.steps().keys().copied().collect::<Vec<_>>() {
+            let Some(mut meter) = self.running_meter(step) else { continue };
+            if meter.millis_to_next_sample(now()).is_some_and(|wait| wait <= EARLY_MILLIS) {
+                self.interconnect.sample(&mut meter, now());
+                self.ledger.record(Entry::Meter(step, meter.clone()));
+            }
+            self.plan_sample(&meter);
+        }
+    }
+
+    /// For a command. Looking leaves the series and its timing as they were.
+    pub(super) fn traffic_so_far(&mut self, step: StepKey) -> Traffic {
+        let meter = self.running_meter(step);
+        meter.map(|mut meter| self.interconnect.sample(&mut meter, now())).unwrap_or_default()
+    }
+
+    pub(super) fn report_running_traffic(&mut self, run: RunId) {
+        for (step, _) in self.running_steps(run).collect::<Vec<_>>() {
+            if let Some(mut meter) = self.running_meter(step) {
+                let detail = self.interconnect.detail(&mut meter, step, &self.config.name, now());
+                self.report(Report::Traffic(Box::new(detail)));
+            }
+        }
+    }
+
+    /// Takes the last sample.
+    pub(super) fn end_traffic(&mut self, step: StepKey, result: &mut PartResult) {
+        let Some(mut meter) = self.running_meter(step) else { return };
+        let ended = result.ended.unwrap_or_else(now);
+        let detail = self.interconnect.detail(&mut meter, step, &self.config.name, ended);
+        result.traffic = detail.totals.clone();
+        if !detail.series.is_empty() || !detail.failures.is_empty() {
+            meter.result = Some(Box::new(detail));
+            self.ledger.record(Entry::Meter(step, meter));
+        }
+    }
+
+    /// Goes before the step's result, so that it is stored by the time the step may be forgotten.
+    pub(super) fn report_ended_traffic(&self, step: StepKey) {
+        if let Some(detail) = self.ledger.meter(step).and_then(|meter| meter.result.clone()) {
+            self.report(Report::Traffic(detail));
+        }
+    }
+
+    pub(super) fn forget_step(&mut self, step: StepKey) {
+        if let Some(meter) = self.ledger.meter(step) {
+            self.interconnect.forget(meter);
+        }
+        self.ledger.record(Entry::Step(step, None));
+    }
+}

@@ -1,0 +1,172 @@
+//! The `bpf` source: the kernel charges each packet to the step whose socket sends or receives it.
+//!
+//! The programs are attached to the node's cgroup when its first step starts. The layout of their
+//! maps is in `traffic.bpf.c`.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::net::Ipv6Addr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use drover_model::{BpfSettings, Bytes, Channel, Flow, Peer, Traffic, TrafficSettings};
+use minicbor::{CborLen, Decode, Encode};
+
+use super::{Began, Mark, Source};
+use crate::at_path;
+use crate::bpf::{Hook, Map, Maps, Object, Program};
+
+const OBJECT: &[u8] = include_bytes!("traffic.bpf.o");
+const SENT: &str = "drover_sent_1";
+const RECEIVED: &str = "drover_recv_1";
+
+/// `struct step`: two flows, then these.
+type StepEntry = [u64; 10];
+const PEER_COUNT: usize = 8;
+const PEER_LIMIT: usize = 9;
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct StepCgroup {
+    /// The cgroup that has the programs. It may be an earlier agent's.
+    #[n(0)]
+    node: Bytes,
+    #[n(1)]
+    id: u64,
+}
+
+#[derive(Default)]
+pub struct Bpf {
+    /// By the node's cgroup.
+    tables: HashMap<PathBuf, Tables>,
+    /// Set once it turns out that a source which nobody asked for cannot work here.
+    is_unavailable: bool,
+}
+
+struct Tables {
+    steps: Map,
+    peers: Map,
+    peer_order: Map,
+}
+
+/// Whether the programs can be attached to this cgroup, which they then are.
+pub fn probe(cgroup: &Path) -> io::Result<()> {
+    Tables::attach(cgroup, 1).map(drop)
+}
+
+fn cgroup_id(cgroup: &Path) -> io::Result<u64> {
+    Ok(fs::metadata(cgroup).map_err(at_path(cgroup))?.ino())
+}
+
+impl Tables {
+    fn of(mut maps: Maps) -> io::Result<Self> {
+        let (steps, peers) = (maps.take("steps")?, maps.take("peers")?);
+        Ok(Self { steps, peers, peer_order: maps.take("peer_order")? })
+    }
+
+    fn find(node: &Path) -> io::Result<Option<Self>> {
+        Program::attached(node, Hook::Egress, SENT)?.map(Self::of).transpose()
+    }
+
+    fn attach(node: &Path, peers: u32) -> io::Result<Self> {
+        let mut object = Object::open(OBJECT, &[("peers", peers), ("peer_order", peers)])?;
+        let programs = [object.load(RECEIVED, Hook::Ingress)?, object.load(SENT, Hook::Egress)?];
+        object.maps.take("node")?.set(&[0], [cgroup_id(node)?, 0])?;
+        // The one that is looked for comes last. If we die between the two, the first is left with
+        // maps that never hold a step, and counts nothing.
+        programs.iter().try_for_each(|program| program.attach(node))?;
+        Self::of(object.maps)
+    }
+
+    /// Each peer's key in `peers`.
+    fn peers_of(&self, id: u64, step: &StepEntry) -> io::Result<Vec<[u64; 3]>> {
+        let places = 0..step[PEER_COUNT].min(step[PEER_LIMIT]);
+        let addresses = places.filter_map(|index| self.peer_order.get(&[id, index]).transpose());
+        addresses.map(|address| address.map(|[first, second]| [id, first, second])).collect()
+    }
+}
+
+impl Bpf {
+    /// With `settings`, the programs are attached if they are not there yet.
+    fn tables(&mut self, node: &Path, settings: Option<BpfSettings>) -> io::Result<&Tables> {
+        Ok(match self.tables.entry(node.to_owned()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(match (Tables::find(node)?, settings) {
+                (Some(tables), _) => tables,
+                (None, Some(settings)) => Tables::attach(node, settings.peers_per_node)?,
+                (None, None) => return Err(io::Error::other("its programs have been detached")),
+            }),
+        })
+    }
+
+    fn step(&mut self, mark: &Mark) -> io::Result<(&Tables, u64, Option<StepEntry>)> {
+        let Mark::Cgroup(StepCgroup { node, id }) = mark else {
+            return Err(ErrorKind::InvalidInput.into());
+        };
+        let tables = self.tables(node.as_path(), None)?;
+        Ok((tables, *id, tables.steps.get(&[*id])?))
+    }
+}
+
+impl Source for Bpf {
+    fn begin(&mut self, settings: &TrafficSettings, cgroup: Option<&Path>) -> Began {
+        let Some(settings) = settings.bpf.filter(|bpf| bpf.is_required || !self.is_unavailable)
+        else {
+            return Ok(None);
+        };
+        let places = cgroup.and_then(|step| Some((step, step.parent()?.parent()?)));
+        let ready = places.ok_or_else(|| io::Error::other("there is no cgroup v2 to attach to"));
+        let ready =
+            ready.and_then(|(step, node)| Ok((step, node, self.tables(node, Some(settings))?)));
+        let (step, node, tables) = match ready {
+            Ok(ready) => ready,
+            Err(error) if settings.is_required => {
+                return Err(io::Error::other(format!("{error}; see `drover doctor`")));
+            }
+            Err(error) => {
+                tracing::info!("jobs' traffic is not counted: {error}; see `drover doctor`");
+                self.is_unavailable = true;
+                return Ok(None);
+            }
+        };
+        // The supervisor would make it, but its id is needed before the first packet.
+        fs::create_dir_all(step).map_err(at_path(step))?;
+        let id = cgroup_id(step)?;
+        let mut entry = StepEntry::default();
+        entry[PEER_LIMIT] = settings.peers_per_step.into();
+        tables.steps.set(&[id], entry).map_err(|error| {
+            io::Error::other(format!("there is no room to count another step: {error}"))
+        })?;
+        Ok(Some(Mark::Cgroup(StepCgroup { node: node.into(), id })))
+    }
+
+    fn read(&mut self, mark: &mut Mark) -> io::Result<Traffic> {
+        let (.., step) = self.step(mark)?;
+        let step = step.ok_or_else(|| io::Error::other("the step's counters are gone"))?;
+        let flow = |start: usize| Flow::from(std::array::from_fn(|index| step[start + index]));
+        Ok(Traffic(vec![(Channel::Network, flow(0)), (Channel::Loopback, flow(4))]))
+    }
+
+    fn peers(&mut self, mark: &Mark) -> io::Result<Vec<Peer>> {
+        let (tables, id, Some(step)) = self.step(mark)? else { return Ok(Vec::new()) };
+        let mut peers = Vec::new();
+        for key in tables.peers_of(id, &step)? {
+            // Only little-endian machines can load the object.
+            let octets = (u128::from(key[2]) << 64 | u128::from(key[1])).to_le_bytes();
+            let address = Ipv6Addr::from(octets).to_canonical();
+            let flow = tables.peers.get(&key)?.map(Flow::from);
+            peers.extend(flow.map(|flow| Peer { address, node: None, flow }));
+        }
+        Ok(peers)
+    }
+
+    fn forget(&mut self, mark: &Mark) -> io::Result<()> {
+        let (tables, id, Some(step)) = self.step(mark)? else { return Ok(()) };
+        // First, so that a socket which is still closing adds no peer behind us.
+        tables.steps.remove(&[id])?;
+        tables.peers_of(id, &step)?.iter().try_for_each(|key| tables.peers.remove(key))?;
+        let mut places = 0..step[PEER_COUNT].min(step[PEER_LIMIT]);
+        places.try_for_each(|index| tables.peer_order.remove(&[id, index]))
+    }
+}

@@ -1,0 +1,211 @@
+//! Interconnect accounting: what each step sends and receives, from sources that stack.
+//!
+//! All that has to outlive the agent is in the kernel or in a step's [`Meter`], which the ledger
+//! keeps. A source that fails loses its own counts and nothing else.
+
+mod bpf;
+mod ofed;
+mod ports;
+mod series;
+mod sysfs;
+
+use std::collections::HashMap;
+use std::io;
+use std::path::Path;
+
+pub use bpf::probe;
+use drover_model::{
+    Channel, NodeName, Peer, StepKey, Timestamp, Traffic, TrafficDetail, TrafficPoint,
+    TrafficSettings,
+};
+use minicbor::{CborLen, Decode, Encode};
+pub use ofed::has_ports;
+
+trait Source {
+    /// Starts counting for a step that has no process yet. None if the source is not in use.
+    fn begin(&mut self, settings: &TrafficSettings, cgroup: Option<&Path>) -> Began;
+
+    /// The totals since [`Self::begin`], which may have been an earlier agent's.
+    fn read(&mut self, mark: &mut Mark) -> io::Result<Traffic>;
+
+    fn peers(&mut self, _mark: &Mark) -> io::Result<Vec<Peer>> {
+        Ok(Vec::new())
+    }
+
+    /// Frees whatever it keeps for the step. Safe to repeat.
+    fn forget(&mut self, _mark: &Mark) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+type Began = io::Result<Option<Mark>>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Encode, Decode, CborLen)]
+pub enum Kind {
+    #[n(0)]
+    Bpf,
+    #[n(1)]
+    Sysfs,
+    #[n(2)]
+    Ofed,
+}
+
+/// What a source remembers of a step.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub enum Mark {
+    #[n(0)]
+    Cgroup(#[n(0)] bpf::StepCgroup),
+    #[n(1)]
+    Ports(#[n(0)] Vec<ports::Port>),
+}
+
+/// The counting of one step.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct Meter {
+    /// Seconds between samples. 0 means that there is only the last.
+    #[n(0)]
+    interval: u32,
+    #[n(1)]
+    sampled: Timestamp,
+    #[n(2)]
+    marks: Vec<(Kind, Mark)>,
+    #[n(3)]
+    series: Vec<(Channel, Vec<TrafficPoint>)>,
+    /// The first of each source.
+    #[n(4)]
+    failures: Vec<(Kind, String)>,
+    /// Of a step that has ended, until the controller has stored it.
+    #[n(5)]
+    pub result: Option<Box<TrafficDetail>>,
+}
+
+#[derive(Default)]
+pub struct Interconnect {
+    pub settings: TrafficSettings,
+    bpf: bpf::Bpf,
+    sysfs: sysfs::Sysfs,
+    ofed: ofed::Ofed,
+    /// The last failure that was logged, so that a broken source costs one line, not one a step.
+    logged: HashMap<Kind, String>,
+}
+
+impl Kind {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Bpf => "bpf",
+            Self::Sysfs => "sysfs",
+            Self::Ofed => "ofed",
+        }
+    }
+}
+
+impl Meter {
+    /// None if no sample is taken before the end. A clock that was set back holds none up.
+    pub fn millis_to_next_sample(&self, now: Timestamp) -> Option<u64> {
+        let interval = u64::from(self.interval) * 1000;
+        (interval > 0).then(|| interval.saturating_sub(now.0.abs_diff(self.sampled.0)))
+    }
+}
+
+impl Interconnect {
+    fn source(&mut self, kind: Kind) -> &mut dyn Source {
+        match kind {
+            Kind::Bpf => &mut self.bpf,
+            Kind::Sysfs => &mut self.sysfs,
+            Kind::Ofed => &mut self.ofed,
+        }
+    }
+
+    /// `cgroup` is where the step's will be. None is returned if there is nothing to count or report.
+    pub fn begin(
+        &mut self,
+        cgroup: Option<&Path>,
+        interval: Option<u32>,
+        now: Timestamp,
+    ) -> Option<Meter> {
+        let settings = self.settings.clone();
+        let mut meter = Meter {
+            interval: interval.unwrap_or(settings.interval),
+            sampled: now,
+            marks: Vec::new(),
+            series: Vec::new(),
+            failures: Vec::new(),
+            result: None,
+        };
+        for kind in [Kind::Bpf, Kind::Sysfs, Kind::Ofed] {
+            match self.source(kind).begin(&settings, cgroup) {
+                Ok(mark) => meter.marks.extend(mark.map(|mark| (kind, mark))),
+                Err(error) => self.fail(&mut meter.failures, kind, &error),
+            }
+        }
+        (!meter.marks.is_empty() || !meter.failures.is_empty()).then_some(meter)
+    }
+
+    /// The totals so far. They are added to the series as those of the time `at`.
+    pub fn sample(&mut self, meter: &mut Meter, at: Timestamp) -> Traffic {
+        let mut totals = Traffic::default();
+        for (kind, mark) in &mut meter.marks {
+            match self.source(*kind).read(mark) {
+                Ok(traffic) => totals.0.extend(traffic.0),
+                Err(error) => self.fail(&mut meter.failures, *kind, &error),
+            }
+        }
+        for &(channel, flow) in totals.0.iter().filter(|(_, flow)| !flow.is_zero()) {
+            let point = TrafficPoint { at, sent: flow.sent_bytes, received: flow.received_bytes };
+            match meter.series.iter_mut().find(|(known, _)| *known == channel) {
+                Some((_, points)) => series::add(points, point),
+                None => {
+                    let mut points = vec![TrafficPoint { at: meter.sampled, sent: 0, received: 0 }];
+                    series::add(&mut points, point);
+                    meter.series.push((channel, points));
+                }
+            }
+        }
+        meter.sampled = at;
+        totals
+    }
+
+    /// Takes a sample, and gathers all that is known.
+    pub fn detail(
+        &mut self,
+        meter: &mut Meter,
+        step: StepKey,
+        node: &NodeName,
+        at: Timestamp,
+    ) -> TrafficDetail {
+        let totals = self.sample(meter, at);
+        let mut peers = Vec::new();
+        if totals.of(Channel::Network).is_some_and(|flow| !flow.is_zero()) {
+            for (kind, mark) in &meter.marks {
+                match self.source(*kind).peers(mark) {
+                    Ok(found) => peers.extend(found),
+                    Err(error) => self.fail(&mut meter.failures, *kind, &error),
+                }
+            }
+        }
+        let failures = meter.failures.iter().map(|(kind, why)| format!("{}: {why}", kind.name()));
+        let (series, failures) = (meter.series.clone(), failures.collect());
+        TrafficDetail { step, node: node.clone(), totals, series, peers, failures }
+    }
+
+    pub fn forget(&mut self, meter: &Meter) {
+        for (kind, mark) in &meter.marks {
+            if let Err(error) = self.source(*kind).forget(mark) {
+                self.fail(&mut Vec::new(), *kind, &error);
+            }
+        }
+    }
+
+    fn fail(&mut self, failures: &mut Vec<(Kind, String)>, kind: Kind, error: &io::Error) {
+        let why = error.to_string();
+        if self.logged.insert(kind, why.clone()).as_ref() != Some(&why) {
+            tracing::warn!("the traffic source {} has failed: {why}", kind.name());
+        }
+        if failures.iter().all(|(failed, _)| *failed != kind) {
+            failures.push((kind, why));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
