@@ -25,6 +25,7 @@ pub struct File {
     min_job_age: Option<Wait>,
     mail_program: Option<Program>,
     lease: Option<Period>,
+    checkpoint_dir: Option<Directory>,
     prolog: Option<Program>,
     epilog: Option<Program>,
     script_timeout: Option<Period>,
@@ -149,6 +150,7 @@ impl File {
             mail_program: path(self.mail_program),
             traffic: self.traffic.settings()?,
             lease: period(self.lease, defaults.lease),
+            checkpoint_dir: self.checkpoint_dir.map(|directory| directory.0.into()),
             scripts: SiteScripts {
                 prolog: path(self.prolog),
                 epilog: path(self.epilog),

@@ -178,6 +178,7 @@ impl Engine {
                 let node = node.clone();
                 self.take_traffic(&node, *detail)
             }
+            FromAgent::Report(Report::Checkpoint(_)) => {}
             FromAgent::Heartbeat(heartbeat) => {
                 self.liveness.hear(node);
                 self.cluster.heartbeat(node, heartbeat);

@@ -243,6 +243,7 @@ impl Engine {
         caller.may_control(&self.find_attempt(key.run)?)?;
         let route = |part| self.route_to(part);
         Ok(Reply::Route(Route {
+            step: key,
             secret: self.step_secret(key),
             nodes: self.find_step(key)?.parts.into_iter().map(route).collect(),
         }))

@@ -106,7 +106,10 @@ impl<D: Desk> Doorman<D> {
                 Ok(())
             }
             Opening::Attach(attach) => match self.route(user, &attach).await {
-                Ok(route) => relay::from_client(connection, attach, route).await,
+                Ok(route) => {
+                    relay::from_client(connection, Attach { step: route.step, ..attach }, route)
+                        .await
+                }
                 Err(refusal) => connection.writer.send(&Up::Refused(refusal)).await,
             },
         }

@@ -41,6 +41,9 @@ pub struct Job {
     /// What a one-step job runs when it starts.
     #[n(12)]
     pub step: Option<Shared<StepSpec>>,
+    /// Set while it has a checkpoint.
+    #[n(13)]
+    pub resumption: Option<Shared<crate::Resumption>>,
 }
 
 /// A record stands for one task of an array, or for many that have not started. Tasks get their
@@ -283,6 +286,36 @@ pub enum EventKind {
         node: NodeName,
         #[n(1)]
         millis: u64,
+    },
+    #[n(11)]
+    Saved {
+        #[n(0)]
+        number: u32,
+    },
+    #[n(12)]
+    SaveFailed {
+        #[n(0)]
+        number: u32,
+        #[n(1)]
+        error: crate::CheckpointError,
+    },
+    #[n(13)]
+    Restored {
+        #[n(0)]
+        number: u32,
+    },
+    #[n(14)]
+    RestoreFailed {
+        #[n(0)]
+        number: u32,
+        #[n(1)]
+        error: crate::CheckpointError,
+    },
+    /// It has been restarted as often as it may.
+    #[n(15)]
+    OutOfRestarts {
+        #[n(0)]
+        restarts: u32,
     },
 }
 

@@ -81,6 +81,8 @@ pub struct JobSpec {
     /// Seconds between samples of its traffic. None takes the cluster's.
     #[n(31)]
     pub traffic_interval: Option<u32>,
+    #[n(32)]
+    pub checkpoint: Option<crate::CheckpointSpec>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode, CborLen)]

@@ -4,6 +4,7 @@
 //! never change or reuse a number, and make a new field an `Option` or mark it `#[cbor(default)]`.
 
 mod bytes;
+mod checkpoint;
 mod dependency;
 pub mod environment;
 mod exit;
@@ -31,6 +32,7 @@ pub mod units;
 mod update;
 
 pub use bytes::*;
+pub use checkpoint::*;
 pub use dependency::*;
 pub use exit::*;
 pub use filter::*;

@@ -120,6 +120,9 @@ pub struct NodeFacts {
     /// By which it is known as the peer of another node's traffic.
     #[n(14)]
     pub addresses: Vec<std::net::IpAddr>,
+    /// Why CRIU cannot save jobs here, if it cannot.
+    #[n(15)]
+    pub checkpoint_obstacle: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

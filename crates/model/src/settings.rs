@@ -41,6 +41,9 @@ pub struct Settings {
     pub certificate_lifetime: u32,
     #[n(12)]
     pub traffic: crate::TrafficSettings,
+    /// Where CRIU's images go: shared by the nodes, and not writable by users.
+    #[n(13)]
+    pub checkpoint_dir: Option<Bytes>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -122,6 +125,7 @@ impl Default for Settings {
             administrators: Vec::new(),
             certificate_lifetime: 90 * 24 * 3600,
             lease: 300,
+            checkpoint_dir: None,
             scripts: SiteScripts::default(),
             traffic: crate::TrafficSettings::default(),
         }

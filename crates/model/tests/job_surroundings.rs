@@ -43,6 +43,7 @@ fn job(cpus: &[u32], resources: Resources) -> Job {
         priority: 1,
         time_limit: TimeLimit::Unlimited,
         needs: Needs::default(),
+        resumption: None,
         state: JobState::Running(Box::new(run)),
     }
 }

@@ -25,6 +25,7 @@ fn job(id: u64, ended: Option<i64>) -> Job {
         priority: 1,
         time_limit: TimeLimit::Unlimited,
         needs: Needs::default(),
+        resumption: None,
         state: ended.map_or(JobState::Pending(Waiting::default()), |at| JobState::Finished {
             run: None,
             ending: ending(at),

@@ -119,6 +119,8 @@ pub enum Report {
     /// Goes before the step's result, or answers `ReportTraffic`.
     #[n(5)]
     Traffic(#[n(0)] Box<drover_model::TrafficDetail>),
+    #[n(6)]
+    Checkpoint(#[n(0)] crate::checkpoint::CheckpointReport),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -258,6 +260,8 @@ pub enum Order {
     /// Asks for `Traffic` about each running step.
     #[n(11)]
     ReportTraffic(#[n(0)] RunId),
+    #[n(12)]
+    Checkpoint(#[n(0)] Box<crate::checkpoint::CheckpointOrder>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

@@ -118,6 +118,17 @@ pub enum Request {
         #[n(1)]
         after: Option<(StepId, NodeName)>,
     },
+    /// Answered with `Done` or, for a save, with `Saving`.
+    #[n(19)]
+    Checkpoint(#[n(0)] Box<crate::checkpoint::CheckpointRequest>),
+    /// Answered with `Checkpoints` now and at each change, until the caller hangs up.
+    #[n(20)]
+    WatchCheckpoints {
+        #[n(0)]
+        job: JobRef,
+        #[n(1)]
+        step: Option<StepId>,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -292,6 +303,16 @@ pub enum Reply {
     /// Empty after the last page.
     #[n(18)]
     Traffic(#[n(0)] Vec<drover_model::TrafficDetail>),
+    /// The save has begun under this number.
+    #[n(19)]
+    Saving {
+        #[n(0)]
+        job: JobId,
+        #[n(1)]
+        number: u32,
+    },
+    #[n(20)]
+    Checkpoints(#[n(0)] Box<crate::checkpoint::CheckpointStatus>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

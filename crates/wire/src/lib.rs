@@ -5,6 +5,7 @@
 
 pub mod agent;
 pub mod call;
+pub mod checkpoint;
 pub mod exchange;
 pub mod frame;
 pub mod membership;

@@ -181,6 +181,9 @@ pub struct Route {
     /// By node id.
     #[n(1)]
     pub nodes: Vec<NodeRoute>,
+    /// The step as its nodes know it, which after a restore is not as its `srun` does.
+    #[n(2)]
+    pub step: StepKey,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

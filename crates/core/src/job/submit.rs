@@ -92,6 +92,7 @@ impl Cluster {
             }),
             spec: Shared::new(new.spec),
             step: new.step.map(Shared::new),
+            resumption: None,
         };
         self.admit(&mut job)?;
         Ok(job)

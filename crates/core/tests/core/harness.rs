@@ -104,6 +104,7 @@ impl TestCluster {
                 agent_pid: 1,
                 proctrack: String::new(),
                 enforces_memory: true,
+                checkpoint_obstacle: None,
             };
             let name = format!("n{number}");
             cluster.nodes.insert(

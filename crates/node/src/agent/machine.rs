@@ -100,6 +100,7 @@ impl Machine {
             agent_started: crate::now(),
             agent_pid: std::process::id(),
             proctrack: if cgroups.unified.is_some() { "cgroup" } else { "subreaper" }.to_owned(),
+            checkpoint_obstacle: Some("this agent has no CRIU back end".to_owned()),
             enforces_memory: cgroups.memory().is_some(),
             numa: self.numa(Path::new("/sys/devices/system/node")),
         })

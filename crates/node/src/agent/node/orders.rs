@@ -49,6 +49,8 @@ impl Node {
                 self.take_lease(LeaseEnd::after(clock, seconds), Some(seconds))
             }
             Order::ReportTraffic(run) => self.report_running_traffic(run),
+            // This node tells the controller that it cannot save jobs, and so gets none to save.
+            Order::Checkpoint(_) => {}
             Order::LiftLease => self.take_lease(LeaseEnd::LIFTED, None),
             Order::Notify { run, text } => {
                 if let Some((_, id)) = self.running_steps(run).next() {
