@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use drover_model::{
-    NodeGroup, NodeName, Partition, Settings, SiteScripts, TimeLimit, hostlist, limits,
+    NetworkSettings, NodeGroup, NodeName, Partition, Settings, SiteScripts, TimeLimit, hostlist,
+    limits,
 };
 use serde::Deserialize;
 use toml::Spanned;
 
 use crate::values::{
-    Address, Count, Directory, Features, Hostlist, Lifetime, Limit, Megabytes, Name, Period, Port,
-    Program, State, Uid, Wait, Weight,
+    Adapters, Address, Count, Directory, Features, Hostlist, Lifetime, Limit, Megabytes, Name,
+    Network, Period, Port, Program, State, TunnelPort, Uid, Wait, Weight, Windows,
 };
 use crate::{Host, Mistake};
 
@@ -24,6 +25,9 @@ pub struct File {
     unkillable_wait: Option<Wait>,
     min_job_age: Option<Wait>,
     mail_program: Option<Program>,
+    adapters: Option<Adapters>,
+    windows: Option<Windows>,
+    network_port: Option<TunnelPort>,
     lease: Option<Period>,
     checkpoint_dir: Option<Directory>,
     prolog: Option<Program>,
@@ -58,6 +62,7 @@ struct PartitionEntry {
     max_time: Option<Limit>,
     default_time: Option<Spanned<Limit>>,
     max_nodes: Option<Count>,
+    network: Option<Network>,
     default_memory_per_cpu: Option<Megabytes>,
 }
 
@@ -66,6 +71,8 @@ struct PartitionEntry {
 struct NodesEntry {
     names: Spanned<Hostlist>,
     features: Option<Features>,
+    adapters: Option<Adapters>,
+    windows: Option<Windows>,
     weight: Option<Spanned<Weight>>,
 }
 
@@ -151,6 +158,11 @@ impl File {
             traffic: self.traffic.settings()?,
             lease: period(self.lease, defaults.lease),
             checkpoint_dir: self.checkpoint_dir.map(|directory| directory.0.into()),
+            network: NetworkSettings {
+                adapters: self.adapters.map(|adapters| adapters.0).unwrap_or_default(),
+                windows: self.windows.map_or(defaults.network.windows, |windows| windows.0),
+                port: self.network_port.map_or(defaults.network.port, |port| port.0),
+            },
             scripts: SiteScripts {
                 prolog: path(self.prolog),
                 epilog: path(self.epilog),
@@ -218,6 +230,7 @@ fn partitions(
             state: entry.state.as_ref().map(|state| state.0).unwrap_or_default(),
             max_time,
             default_time: entry.default_time.as_ref().map(|limit| limit.get_ref().0),
+            network: entry.network.as_ref().map(|network| network.0.clone()),
             max_nodes: entry.max_nodes.as_ref().map(|count| count.0),
             default_memory_per_cpu_mb: entry.default_memory_per_cpu.as_ref().map(|size| size.0),
         })
@@ -253,7 +266,13 @@ fn node_groups(entries: Vec<NodesEntry>, lists: &mut NodeLists) -> Result<Vec<No
             }
         }
         let features = entry.features.map(|features| features.0).unwrap_or_default();
-        Ok(NodeGroup { nodes, features, weight: entry.weight.map(|weight| weight.into_inner().0) })
+        Ok(NodeGroup {
+            nodes,
+            features,
+            adapters: entry.adapters.map(|adapters| adapters.0).unwrap_or_default(),
+            windows: entry.windows.map(|windows| windows.0),
+            weight: entry.weight.map(|weight| weight.into_inner().0),
+        })
     };
     entries.into_iter().map(convert).collect()
 }

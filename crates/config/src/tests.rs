@@ -34,7 +34,13 @@ fn the_example_means_what_it_says() {
         default_memory_per_cpu_mb: Some(1024),
         kill_wait: 10,
         partitions: vec![short, long],
-        node_groups: vec![NodeGroup { nodes: big, features, weight: Some(10) }],
+        node_groups: vec![NodeGroup {
+            adapters: Vec::new(),
+            windows: None,
+            nodes: big,
+            features,
+            weight: Some(10),
+        }],
         ..Settings::default()
     };
     assert_eq!(parse(EXAMPLE), Ok(expected));

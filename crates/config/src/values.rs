@@ -59,6 +59,16 @@ scalars! {
         0 => Err("write a time of at least one second".to_owned()),
         seconds => Ok(seconds),
     };
+    Network(drover_model::NetworkRequest) = |text| text.parse().map_err(|why| format!("{why}"));
+    Windows(u32) = |text| {
+        let most = limits::WINDOWS_PER_ADAPTER;
+        let count = text.parse().ok().filter(|&count| count <= most);
+        count.ok_or_else(|| format!("write a whole number from 0 to {most}"))
+    };
+    TunnelPort(u16) = |text| {
+        let port = text.parse().ok().filter(|&port| port > 0);
+        port.ok_or_else(|| "write a port from 1 to 65535".to_owned())
+    };
     Name(String) = name;
     Weight(u32) = |text| text.parse().map_err(|_| "write a whole number, 0 or more".to_owned());
     Count(u32) = |text| {
@@ -134,6 +144,20 @@ impl<'de> Deserialize<'de> for Features {
         let list = source.deserialize_any(List)?;
         let words = list.split(',').map(str::trim).filter(|word| !word.is_empty());
         words.map(name).collect::<Result<_, _>>().map(Self).map_err(de::Error::custom)
+    }
+}
+
+/// Names of interfaces, in the order of their rails.
+pub struct Adapters(pub Vec<String>);
+
+impl<'de> Deserialize<'de> for Adapters {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        let (Features(names), most) = (Features::deserialize(source)?, limits::ADAPTERS_PER_NODE);
+        let is_repeated = |place: usize| names[..place].contains(&names[place]);
+        if !(1..=most).contains(&names.len()) || (0..names.len()).any(is_repeated) {
+            return Err(de::Error::custom(format!("name from 1 to {most} interfaces, each once")));
+        }
+        Ok(Self(names))
     }
 }
 

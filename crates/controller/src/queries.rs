@@ -38,6 +38,7 @@ impl Engine {
         let result = match request {
             Request::List(listing) => self.list(&listing),
             Request::Cluster => Ok(Reply::Cluster(Box::new(self.status()))),
+            Request::Switch => Ok(Reply::Switch(self.cluster.switch_statuses().collect())),
             Request::Script(job) => self.script(caller, &job),
             Request::Explain(job) => self.explain(&job),
             Request::Route(step) => self.route(caller, step),

@@ -114,7 +114,12 @@ impl Engine {
         let is_wanted = |job: &Job| !job.is_finished() && caller.may_control(job).is_ok();
         let is_here = |node: &&NodeName| {
             host.is_none_or(|host| {
-                self.cluster.node(node).is_some_and(|node| is_same_host(&node.facts.host, host))
+                // On a private network the host's name is the node's.
+                ***node == *host
+                    || self
+                        .cluster
+                        .node(node)
+                        .is_some_and(|node| is_same_host(&node.facts.host, host))
             })
         };
         let mut jobs_by_node: BTreeMap<NodeName, Vec<JobId>> = BTreeMap::new();

@@ -27,8 +27,14 @@ impl Engine {
         if !detail.peers.is_empty() {
             // Named now, because a node's addresses may have changed by the time anyone asks.
             let owners = self.address_owners(job);
+            let own = self.cluster.step(detail.step).and_then(|step| step.network.as_ref());
+            let table = own.or(job.run().and_then(|run| run.network.as_ref()));
             for peer in &mut detail.peers {
-                peer.node = owners.get(&peer.address).copied().flatten().cloned();
+                let private = match peer.address {
+                    IpAddr::V4(address) => table.and_then(|table| table.node_at(address)),
+                    IpAddr::V6(_) => None,
+                };
+                peer.node = private.or(owners.get(&peer.address).copied().flatten()).cloned();
             }
         }
         self.turn.traffic.push(detail);

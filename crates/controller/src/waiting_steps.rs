@@ -69,35 +69,45 @@ impl Engine {
             Ok(payload) => payload,
             Err(refusal) => return session.finish(Reply::Refused(refusal)),
         };
-        let Some((step, job, holders)) =
+        let Some((step, job, notice)) =
             self.try_step(WantedStep { session, caller, request, job, spec, payload })
         else {
             return;
         };
         if immediate {
-            let holders: Vec<String> = holders.iter().map(StepKey::to_string).collect();
-            let obstacle = if holders.is_empty() {
-                "the job is suspended".to_owned()
-            } else {
-                format!("step {} holds its resources", holders.join(", "))
+            let obstacle = match &notice {
+                Reply::StepWaiting { holders } if holders.is_empty() => {
+                    "the job is suspended".to_owned()
+                }
+                Reply::StepWaiting { holders } => {
+                    let holders: Vec<String> = holders.iter().map(StepKey::to_string).collect();
+                    format!(
+                        "step {} holds its resources; wait, or add --overlap",
+                        holders.join(", ")
+                    )
+                }
+                _ => "no window is free; `drover switch` shows who holds them".to_owned(),
             };
-            let refusal = RefusalKind::Busy
-                .because(format!("the step cannot start now: {obstacle}; wait, or add --overlap"));
+            let refusal =
+                RefusalKind::Busy.because(format!("the step cannot start now: {obstacle}"));
             return self.queue_answer(step.session, Reply::Refused(refusal), false);
         }
-        step.session.send(Reply::StepWaiting { holders });
+        step.session.send(notice);
         self.waiting_steps.add(job, step);
     }
 
-    /// Answers the request, or hands it back with its job and the steps in its way.
-    fn try_step(&mut self, step: WantedStep) -> Option<(WantedStep, JobId, Vec<StepKey>)> {
+    /// Answers the request, or hands it back with its job and the reply that says why it waits.
+    fn try_step(&mut self, step: WantedStep) -> Option<(WantedStep, JobId, Reply)> {
         let reply = match self.cluster.start_step(
             step.caller,
             &step.job,
             &step.spec,
             step.payload.reference,
         ) {
-            Ok(StepStart::Waiting { job, holders }) => return Some((step, job, holders)),
+            Ok(StepStart::Waiting { job, holders }) => {
+                return Some((step, job, Reply::StepWaiting { holders }));
+            }
+            Ok(StepStart::LacksWindow(job)) => return Some((step, job, Reply::StepAwaitsWindow)),
             Ok(StepStart::Started(key)) => {
                 let family = self.cluster.job(key.run.job).map_or(key.run.job, |job| job.family());
                 self.turn.blobs.extend(step.payload.blobs.map(|blob| (family, blob)));
@@ -122,6 +132,11 @@ impl Engine {
             .iter()
             .map(|job| job.id)
             .chain(outbox.steps.iter().map(|step| step.key.run.job));
+        let waiting =
+            outbox.frees_windows.then_some(&self.waiting_steps.by_job).into_iter().flatten();
+        let wants_network = |step: &WantedStep| step.spec.resources.network.is_some();
+        let for_windows = waiting.filter(|(_, steps)| steps.iter().any(wants_network));
+        let changed = changed.chain(for_windows.map(|(&job, _)| job));
         let jobs: BTreeSet<JobId> =
             changed.filter(|job| self.waiting_steps.by_job.contains_key(job)).collect();
         for &job in &jobs {

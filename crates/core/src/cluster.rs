@@ -9,12 +9,14 @@ use crate::job::JobTable;
 use crate::node::NodeTable;
 use crate::schedule::{FirstComeFirstServed, Scheduler};
 use crate::step::StepTable;
+use crate::switch::Ledger;
 
 pub struct Cluster {
     pub(crate) settings: Settings,
     pub(crate) jobs: JobTable,
     pub(crate) steps: StepTable,
     pub(crate) nodes: NodeTable,
+    pub(crate) ledger: Ledger,
     pub(crate) scheduler: Scheduler,
     pub(crate) outbox: Outbox,
     /// The time of the command in hand.
@@ -65,6 +67,7 @@ impl Cluster {
             jobs: JobTable::restore(records.jobs, records.last_job),
             steps: StepTable::restore(records.steps),
             scheduler: Scheduler::new(Box::new(FirstComeFirstServed)),
+            ledger: Ledger::new(now),
             outbox: Outbox::default(),
             settings,
             now,
@@ -72,6 +75,7 @@ impl Cluster {
         for job in cluster.jobs.iter() {
             cluster.nodes.claim(job);
         }
+        cluster.rebuild_ledger();
         cluster
     }
 

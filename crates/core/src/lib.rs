@@ -10,6 +10,7 @@ mod node;
 mod outbox;
 pub mod schedule;
 mod step;
+mod switch;
 
 pub use cluster::{Caller, Cluster, Records};
 pub use job::{Acted, Forecast, NewJob};

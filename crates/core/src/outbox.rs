@@ -16,6 +16,8 @@ pub struct Outbox {
     /// Jobs and arrays that can never run again, so that their payloads can go.
     pub forgotten: Vec<JobId>,
     pub effects: Vec<Effect>,
+    /// A step of any job may have been waiting for one.
+    pub frees_windows: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -49,6 +51,7 @@ impl Outbox {
         self.events.append(&mut later.events);
         self.forgotten.append(&mut later.forgotten);
         self.effects.append(&mut later.effects);
+        self.frees_windows |= later.frees_windows;
     }
 
     pub(crate) fn command(&mut self, node: &NodeName, command: NodeCommand) {

@@ -10,7 +10,7 @@ use drover_model::JobRef;
 
 use crate::output::{note, shown};
 use crate::site::Site;
-use crate::{daemon, doctor, local, net, site, status, why};
+use crate::{daemon, doctor, local, net, site, status, switch, why};
 
 /// A workload manager for Linux clusters that runs Slurm's job scripts
 #[derive(Parser)]
@@ -54,6 +54,14 @@ enum Command {
         place: Place,
         #[command(flatten)]
         options: net::Options,
+    },
+    /// Show the nodes' adapters and windows, and who holds them
+    Switch {
+        #[command(flatten)]
+        place: Place,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
     },
     /// Say what this machine can and cannot do, and the remedy
     Doctor(HostFile),
@@ -221,6 +229,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Status { place, json } => {
             status::print(&place.site_door()?.map_or_else(|| place.private.socket(), Ok)?, json)?
         }
+        Command::Switch { place, json } => switch::print(&place.client()?, json)?,
         Command::Why { place, job } => why::print(&place.client()?, job)?,
         Command::Net { place, options } => net::print(&place.client()?, options)?,
         Command::Doctor(host) => {

@@ -9,6 +9,7 @@ mod net;
 mod output;
 mod site;
 mod status;
+mod switch;
 mod why;
 
 use std::ffi::OsStr;
@@ -28,6 +29,9 @@ fn main() -> ExitCode {
     }
     if first == drover_node::pmi::pmix::COMMAND {
         return drover_node::pmi::pmix::main();
+    }
+    if first == drover_node::switch::keeper::COMMAND {
+        return drover_node::switch::keeper::main();
     }
     match slurm_command(&first) {
         Some(command) => command.run(arguments.collect()),

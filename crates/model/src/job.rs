@@ -184,6 +184,9 @@ pub enum WaitReason {
     /// The cluster changed after the job was accepted, and no nodes can meet it now.
     #[n(12)]
     BadConstraints,
+    /// It would start but for a window for its private network.
+    #[n(13)]
+    Windows,
 }
 
 /// An attempt that has been given nodes.
@@ -226,6 +229,8 @@ pub struct Run {
     pub frozen_until: Option<Timestamp>,
     #[n(13)]
     pub transfers_started: u32,
+    #[n(14)]
+    pub network: Option<Shared<crate::NetworkTable>>,
 }
 
 /// One line of a job's history.

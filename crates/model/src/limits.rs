@@ -14,6 +14,8 @@ pub const HOST_NAME_BYTES: usize = 255;
 pub const TASKS_PER_NODE: u32 = 4096;
 pub const TASKS_PER_STEP: u32 = 1 << 20;
 pub const CPUS_PER_NODE: u32 = 1 << 16;
+pub const ADAPTERS_PER_NODE: usize = 8;
+pub const WINDOWS_PER_ADAPTER: u32 = 4096;
 pub const FRAME_BYTES: usize = 64 << 20;
 /// Finished jobs beyond this many leave `squeue` early, which bounds what a huge array costs.
 pub const FINISHED_JOBS_KEPT: u32 = 20_000;

@@ -123,6 +123,8 @@ pub struct NodeFacts {
     /// Why CRIU cannot save jobs here, if it cannot.
     #[n(15)]
     pub checkpoint_obstacle: Option<String>,
+    #[n(16)]
+    pub network: crate::NetworkFacts,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

@@ -59,6 +59,9 @@ pub struct Resources {
     pub use_min_nodes: bool,
     #[n(21)]
     pub distribution: Option<Distribution>,
+    /// None takes the partition's default or, for a step, its job's network.
+    #[n(22)]
+    pub network: Option<crate::NetworkRequest>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]

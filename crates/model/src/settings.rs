@@ -44,6 +44,8 @@ pub struct Settings {
     /// Where CRIU's images go: shared by the nodes, and not writable by users.
     #[n(13)]
     pub checkpoint_dir: Option<Bytes>,
+    #[n(14)]
+    pub network: crate::NetworkSettings,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -66,6 +68,9 @@ pub struct Partition {
     pub max_nodes: Option<u32>,
     #[n(7)]
     pub default_memory_per_cpu_mb: Option<u64>,
+    /// For a job that names none.
+    #[n(8)]
+    pub network: Option<crate::NetworkRequest>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -93,6 +98,11 @@ pub struct NodeGroup {
     /// Nodes of lower weight are used first.
     #[n(2)]
     pub weight: Option<u32>,
+    /// These two replace the cluster's, where they are given.
+    #[n(3)]
+    pub adapters: Vec<String>,
+    #[n(4)]
+    pub windows: Option<u32>,
 }
 
 impl Partition {
@@ -106,6 +116,7 @@ impl Partition {
             max_time: TimeLimit::Unlimited,
             default_time: None,
             max_nodes: None,
+            network: None,
             default_memory_per_cpu_mb: None,
         }
     }
@@ -125,6 +136,7 @@ impl Default for Settings {
             administrators: Vec::new(),
             certificate_lifetime: 90 * 24 * 3600,
             lease: 300,
+            network: crate::NetworkSettings::default(),
             checkpoint_dir: None,
             scripts: SiteScripts::default(),
             traffic: crate::TrafficSettings::default(),

@@ -27,6 +27,9 @@ pub struct Step {
     /// Set when every part has its result.
     #[n(6)]
     pub ending: Option<Ending>,
+    /// Its own, which only a step of a job on the host's network can have.
+    #[n(7)]
+    pub network: Option<Shared<crate::NetworkTable>>,
 }
 
 /// A step on one node.
@@ -66,6 +69,9 @@ pub struct PartResult {
     /// The agent fills this in.
     #[n(5)]
     pub traffic: crate::Traffic,
+    /// The launch failed because the node could not load the network's table.
+    #[n(6)]
+    pub lacked_network: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]

@@ -29,6 +29,7 @@ fn job(cpus: &[u32], resources: Resources) -> Job {
         failed_nodes: Vec::new(),
         freezes_without_lease: true,
         frozen_until: None,
+        network: None,
     };
     Job {
         id: JobId(42),

@@ -50,6 +50,9 @@ pub fn diagnose() -> Vec<Finding> {
         ],
         "mount /proc, and use Linux 5.3 or later with no filter on pidfd_open",
     );
+    let obstacle = crate::switch::obstacle(cgroups.unified.is_some());
+    let no_network =
+        format!("jobs that ask for one are refused: {}", obstacle.as_deref().unwrap_or_default());
     vec![
         Finding { essential: true, ..tracking },
         finding(
@@ -91,6 +94,12 @@ pub fn diagnose() -> Vec<Finding> {
                 &format!("NetSent and NetRecv stay blank ({})", counting.err().unwrap_or_default()),
             ],
             "start the cluster as root on Linux 5.12 or later, or use the node-wide source sysfs",
+        ),
+        finding(
+            "private networks",
+            obstacle.is_none(),
+            ["a job can have one, with --network=sn_all", &no_network],
+            "run the agent as root on Linux 5.12 or later, with cgroup v2, vxlan, veth and nftables",
         ),
         finding(
             "other users",

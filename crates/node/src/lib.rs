@@ -8,6 +8,7 @@ mod lease;
 pub mod pmi;
 pub mod proctrack;
 pub mod supervisor;
+pub mod switch;
 
 pub use diagnose::{Finding, diagnose};
 

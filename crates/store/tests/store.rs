@@ -42,6 +42,7 @@ fn step(job: &Job, step: StepId) -> Step {
         started: job.submitted,
         parts: Vec::new(),
         stopping: None,
+        network: None,
         ending: job.ending().cloned(),
     }
 }

@@ -129,6 +129,9 @@ pub enum Request {
         #[n(1)]
         step: Option<StepId>,
     },
+    /// Answered with `Switch`.
+    #[n(21)]
+    Switch,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -313,6 +316,12 @@ pub enum Reply {
     },
     #[n(20)]
     Checkpoints(#[n(0)] Box<crate::checkpoint::CheckpointStatus>),
+    /// In name order.
+    #[n(21)]
+    Switch(#[n(0)] Vec<drover_model::SwitchStatus>),
+    /// In place of `StepWaiting`: one of its nodes has no window free.
+    #[n(22)]
+    StepAwaitsWindow,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

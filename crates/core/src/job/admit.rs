@@ -8,7 +8,9 @@ use drover_model::{
 
 use super::timers::latest_start;
 use crate::Cluster;
+use crate::node::NodeState;
 use crate::schedule::{Shape, why_impossible};
+use crate::switch::wanted;
 
 impl Cluster {
     /// Fills in the default partition, the time limit and the job's needs.
@@ -17,6 +19,11 @@ impl Cluster {
         if job.spec.partitions.is_empty() {
             let default = self.settings.partitions.iter().filter(|partition| partition.is_default);
             job.spec.make_mut().partitions.extend(default.map(|partition| partition.name.clone()));
+        }
+        if job.spec.resources.network.is_none()
+            && let Some(network) = self.default_network(&job.spec)
+        {
+            job.spec.make_mut().resources.network = Some(network);
         }
         let spec = &*job.spec;
         if spec.time_min > spec.time_limit && spec.time_limit.is_some() {
@@ -67,6 +74,14 @@ impl Cluster {
             );
             return Err(RefusalKind::TimeLimitTooLong.because(detail));
         };
+        if let Some(network) = wanted(&spec.resources) {
+            let is_listed = |node: &&NodeState| {
+                let listed = &spec.resources.required_nodes;
+                listed.len() < shape.fewest_nodes() as usize || listed.contains(&node.record.name)
+            };
+            let nodes = self.nodes.members_of(name).filter(is_listed);
+            self.check_network(network, nodes, shape.fewest_nodes() as usize)?;
+        }
         let rules = self.rules_of(partition);
         let offers: Vec<_> = self.nodes.members_of(name).map(|node| node.idle_offer()).collect();
         let needs = shape.needs(&offers, rules).ok_or_else(|| {

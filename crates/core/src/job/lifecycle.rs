@@ -9,6 +9,7 @@ use drover_model::{
 };
 
 use super::submit::priority_of;
+use crate::switch::wanted;
 use crate::{Caller, Cluster, NodeCommand};
 
 /// Tools that requeue a job poll until they see it pending.
@@ -17,7 +18,7 @@ const REQUEUE_PAUSE_SECONDS: u64 = 2;
 const AUTOMATIC_REQUEUES: u32 = 5;
 
 impl Cluster {
-    /// Starts the job, or the lowest task of a waiting array.
+    /// Starts the job, or the lowest task of a waiting array, unless it lacks a window.
     pub(crate) fn start(
         &mut self,
         id: JobId,
@@ -25,10 +26,20 @@ impl Cluster {
         allocation: Vec<NodeShare>,
         time_limit: TimeLimit,
     ) {
+        let spec = self.jobs[id].spec.clone();
+        let nodes = || allocation.iter().map(|share| &share.node).collect::<Vec<_>>();
+        let network =
+            match wanted(&spec.resources).map(|network| self.make_table(network, &nodes())) {
+                Some(None) => return,
+                table => table.flatten(),
+            };
         let id = match self.jobs[id].array.as_ref().and_then(|part| part.tasks.first()) {
             Some(task) => self.jobs.split(id, IndexSet::single(task)),
             None => id,
         };
+        if let Some(table) = &network {
+            self.ledger.claim(self.jobs[id].run_id().into(), table, |_| true);
+        }
         let is_news = self.start_is_news(&self.jobs[id]);
         let run = Run {
             started: self.now,
@@ -45,6 +56,7 @@ impl Cluster {
             failed_nodes: Vec::new(),
             freezes_without_lease: self.jobs[id].spec.is_requeueable(),
             frozen_until: None,
+            network,
         };
         self.jobs.edit(id, |job| {
             job.state = JobState::Running(Box::new(run));
@@ -113,6 +125,7 @@ impl Cluster {
         problem: Option<PartProblem>,
     ) {
         self.close_parts(self.jobs[id].run_id(), node, problem);
+        self.return_windows(self.jobs[id].run_id().into(), node);
         if let Some(share) = self.jobs[id].allocation().iter().find(|share| share.node == *node) {
             self.nodes.release(id, share, self.now);
             self.scheduler.rouse();

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use drover_model::{
-    Exclusive, IndexSet, Job, JobId, Node, NodeShare, RunId, Settings, StateCode, Timestamp,
+    Adapter, Exclusive, IndexSet, Job, JobId, Node, NodeShare, RunId, Settings, StateCode,
+    Timestamp,
 };
 
 use crate::schedule::{Occupants, Offer};
+use crate::switch::adapters_of;
 
 pub struct NodeState {
     pub record: Node,
@@ -16,6 +18,8 @@ pub struct NodeState {
     pub features: Vec<String>,
     pub weight: u32,
     pub partitions: Vec<String>,
+    /// Or why it has none.
+    pub adapters: Result<Vec<Adapter>, String>,
     pub tenants: BTreeMap<JobId, Tenant>,
     /// Runs that the agent still has though they were given up. It takes no work until they are gone.
     pub stale_runs: BTreeSet<RunId>,
@@ -40,6 +44,7 @@ impl NodeState {
             features: Vec::new(),
             weight: 1,
             partitions: Vec::new(),
+            adapters: Ok(Vec::new()),
             tenants: BTreeMap::new(),
             stale_runs: BTreeSet::new(),
             last_busy: None,
@@ -63,6 +68,7 @@ impl NodeState {
         self.features = self.record.features.clone().unwrap_or(configured);
         self.weight =
             self.record.weight.or(groups.iter().rev().find_map(|group| group.weight)).unwrap_or(1);
+        self.adapters = adapters_of(&self.record.facts.network, settings, &groups);
         let partitions = settings
             .partitions
             .iter()
@@ -114,6 +120,7 @@ impl NodeState {
     /// The node as it would be with no jobs.
     pub fn idle_offer(&self) -> Offer<'_> {
         let facts = &self.record.facts;
+        let adapters = self.adapters.as_deref().unwrap_or_default();
         Offer {
             name: &self.record.name,
             facts,
@@ -124,9 +131,12 @@ impl NodeState {
             free_cores: facts.topology.cores(),
             free_memory_mb: facts.memory_mb,
             occupants: Occupants::Nobody,
+            adapters,
+            free_windows: Offer::windows_of(adapters),
         }
     }
 
+    /// With every window free: the switch counts those.
     pub fn offer(&self) -> Offer<'_> {
         let idle = self.idle_offer();
         let busy_cores =

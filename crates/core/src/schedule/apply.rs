@@ -52,10 +52,11 @@ impl Cluster {
             job: &jobs[key.id],
             tasks: jobs.startable_tasks(&jobs[key.id]),
         });
+        let nodes = self.nodes.iter().map(|node| self.offer(node)).collect();
         self.scheduler.policy.plan(Snapshot {
             now: self.now,
             settings: &self.settings,
-            nodes: self.nodes.iter().map(NodeState::offer).collect(),
+            nodes,
             queue: Box::new(queue.filter(|candidate| candidate.tasks > 0)),
         })
     }
@@ -117,7 +118,7 @@ impl Cluster {
 
     /// Where a job that is not in the queue would start, and when if that is known.
     pub(crate) fn forecast_placement(&self, job: &Job) -> Forecast {
-        let free: Vec<Offer<'_>> = self.nodes.iter().map(NodeState::offer).collect();
+        let free: Vec<Offer<'_>> = self.nodes.iter().map(|node| self.offer(node)).collect();
         let idle: Vec<Offer<'_>> = free.iter().map(|node| node.idle()).collect();
         let (shape, openings) = (
             Shape::new(&job.spec.resources).ok(),

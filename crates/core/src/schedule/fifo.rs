@@ -6,6 +6,7 @@ use drover_model::{Job, JobId, WaitReason};
 
 use super::policy::{Opening, openings};
 use super::{Offer, Plan, Policy, Shape, Snapshot, Start};
+use crate::switch::{choices, wanted};
 
 /// With nothing left to give, this many more jobs are looked at, only to tell them why they wait.
 const REASONS_WORKED_OUT: usize = 100;
@@ -46,8 +47,12 @@ impl Policy for FirstComeFirstServed {
                     // Several records of one array share its throttle.
                     let throttled = job.array.as_ref().is_some_and(|part| part.throttle.is_some());
                     for _ in if throttled { *started } else { 0 }..candidate.tasks {
-                        pass.start(job, &shape, &openings)
-                            .ok_or_else(|| pass.keep_nodes(job, &shape, &openings))?;
+                        pass.start(job, &shape, &openings).ok_or_else(|| {
+                            match pass.keep_windows(job, &shape, &openings) {
+                                true => WaitReason::Windows,
+                                false => pass.keep_nodes(job, &shape, &openings),
+                            }
+                        })?;
                         *started += 1;
                     }
                     Ok(())
@@ -84,13 +89,7 @@ impl Pass<'_> {
 
     fn start(&mut self, job: &Job, shape: &Shape<'_>, openings: &[Opening<'_>]) -> Option<()> {
         let (opening, portions) = openings.iter().find_map(|opening| {
-            let open = |position: usize| {
-                let node = &self.nodes[position];
-                node.takes_work
-                    && self.kept_for[position].is_none()
-                    && opening.includes(node)
-                    && node.occupants.admit(job)
-            };
+            let open = |position| self.is_open(position, job, opening);
             Some((opening, shape.place(&self.nodes, opening.rules, open)?))
         })?;
         for portion in &portions {
@@ -105,6 +104,39 @@ impl Pass<'_> {
             portions,
         });
         Some(())
+    }
+
+    /// Whether the job lacks only windows. It then keeps those that it could use, and leaves the
+    /// nodes to jobs that need none.
+    fn keep_windows(&mut self, job: &Job, shape: &Shape<'_>, openings: &[Opening<'_>]) -> bool {
+        let Some(network) = wanted(&job.spec.resources) else { return false };
+        let nodes: Vec<Offer<'_>> =
+            self.nodes.iter().map(|node| node.with_every_window()).collect();
+        let Some(opening) = openings.iter().find(|opening| {
+            shape
+                .place(&nodes, opening.rules, |position| self.is_open(position, job, opening))
+                .is_some()
+        }) else {
+            return false;
+        };
+        let choices = choices(network, &nodes);
+        for node in
+            self.nodes.iter_mut().filter(|node| opening.includes(node) && shape.may_use(node))
+        {
+            let adapters = node.adapters;
+            for place in choices.iter().filter_map(|rails| rails.among(adapters)).flatten() {
+                node.free_windows[place] = 0;
+            }
+        }
+        true
+    }
+
+    fn is_open(&self, position: usize, job: &Job, opening: &Opening<'_>) -> bool {
+        let node = &self.nodes[position];
+        node.takes_work
+            && self.kept_for[position].is_none()
+            && opening.includes(node)
+            && node.occupants.admit(job)
     }
 
     fn keep_nodes(&mut self, job: &Job, shape: &Shape<'_>, openings: &[Opening<'_>]) -> WaitReason {

@@ -1,6 +1,7 @@
 //! What a node has to give.
 
-use drover_model::{Exclusive, Job, NodeFacts, NodeName};
+use drover_model::limits::ADAPTERS_PER_NODE;
+use drover_model::{Adapter, Exclusive, Job, NodeFacts, NodeName};
 
 use super::Portion;
 
@@ -16,6 +17,9 @@ pub struct Offer<'a> {
     pub free_cores: u32,
     pub free_memory_mb: u64,
     pub occupants: Occupants,
+    pub adapters: &'a [Adapter],
+    /// Of each of those.
+    pub free_windows: [u32; ADAPTERS_PER_NODE],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,12 +54,20 @@ impl Occupants {
 }
 
 impl Offer<'_> {
+    pub(crate) fn windows_of(adapters: &[Adapter]) -> [u32; ADAPTERS_PER_NODE] {
+        std::array::from_fn(|place| adapters.get(place).map_or(0, |adapter| adapter.windows))
+    }
+
+    pub fn with_every_window(self) -> Self {
+        Self { free_windows: Self::windows_of(self.adapters), ..self }
+    }
+
     pub fn idle(self) -> Self {
         Self {
             free_cores: self.facts.topology.cores(),
             free_memory_mb: self.facts.memory_mb,
             occupants: Occupants::Nobody,
-            ..self
+            ..self.with_every_window()
         }
     }
 
@@ -69,6 +81,9 @@ impl Offer<'_> {
     pub fn give(&mut self, job: &Job, portion: &Portion) {
         self.free_cores = self.free_cores.saturating_sub(portion.cores);
         self.free_memory_mb = self.free_memory_mb.saturating_sub(portion.memory_mb);
+        for &place in &portion.adapters {
+            self.free_windows[place] = self.free_windows[place].saturating_sub(1);
+        }
         self.occupants = self.occupants.with(job.owner.uid, job.spec.resources.exclusive);
     }
 }

@@ -2,10 +2,11 @@
 
 use std::cmp::Reverse;
 
-use drover_model::{Exclusive, Needs, NodeName};
+use drover_model::{Exclusive, Needs, NetworkTable, NodeName};
 
 use super::constraint::Test;
 use super::{Offer, Rules, Shape};
+use crate::switch::{choices, wanted};
 
 /// What a job would take of one node.
 #[derive(Debug, Clone)]
@@ -14,6 +15,8 @@ pub struct Portion {
     pub tasks: u32,
     pub cores: u32,
     pub memory_mb: u64,
+    /// The places of those on which it takes a window.
+    pub adapters: Vec<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -27,6 +30,27 @@ struct Fit<'a> {
 impl Shape<'_> {
     /// Portions in name order, of the offers that `open` lets through.
     pub fn place(
+        &self,
+        offers: &[Offer<'_>],
+        rules: Rules,
+        open: impl Fn(usize) -> bool,
+    ) -> Option<Vec<Portion>> {
+        let Some(network) = wanted(self.request) else {
+            return self.place_tasks(offers, rules, open);
+        };
+        let rules = Rules { max_nodes: rules.max_nodes.min(NetworkTable::MOST_MEMBERS), ..rules };
+        choices(network, offers).iter().find_map(|rails| {
+            let open = |position: usize| rails.are_free_on(&offers[position]) && open(position);
+            let mut portions = self.place_tasks(offers, rules, open)?;
+            for portion in &mut portions {
+                let position = offers.binary_search_by(|node| node.name.cmp(&portion.node)).ok()?;
+                portion.adapters = rails.among(offers[position].adapters)?;
+            }
+            Some(portions)
+        })
+    }
+
+    fn place_tasks(
         &self,
         offers: &[Offer<'_>],
         rules: Rules,
@@ -102,6 +126,7 @@ impl Shape<'_> {
             tasks: if counted { tasks } else { room.max(1) },
             cores,
             memory_mb,
+            adapters: Vec::new(),
         }
     }
 

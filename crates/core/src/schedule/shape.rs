@@ -9,6 +9,7 @@ use drover_model::{
 };
 
 use super::{Constraint, Offer};
+use crate::switch::wanted;
 
 pub struct Shape<'a> {
     pub(super) request: &'a Resources,
@@ -144,6 +145,10 @@ impl<'a> Shape<'a> {
         Ok(())
     }
 
+    pub fn fewest_nodes(&self) -> u32 {
+        self.min_nodes
+    }
+
     pub fn named_nodes(&self) -> impl Iterator<Item = &'a NodeName> {
         self.required.iter().chain(&self.allowed).chain(&self.excluded).copied()
     }
@@ -170,6 +175,7 @@ impl<'a> Shape<'a> {
         (listed.is_empty() || listed.contains(node.name))
             && !self.excluded.contains(node.name)
             && self.constraint.allows(node.features)
+            && (wanted(request).is_none() || !node.adapters.is_empty())
             && request.min_sockets_per_node.is_none_or(|sockets| sockets <= topology.sockets)
             && request.min_cores_per_socket.is_none_or(|cores| cores <= topology.cores_per_socket)
             && request.threads_per_core.is_none_or(|threads| threads <= topology.threads_per_core)

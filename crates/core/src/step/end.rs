@@ -85,13 +85,20 @@ impl Cluster {
             }
             Some(PartProblem::OutOfMemory(_)) | None => result.abort.map(|_| Outcome::Failed),
         };
+        // A job cannot do without its network on one node, so the others unload theirs too.
+        let ends_job = fatal.clone().filter(|_| result.lacked_network && step.network.is_none());
+        self.return_windows(key.into(), node);
         step.parts[position].result = Some(result);
         if step.parts.iter().all(|part| part.result.is_some()) {
-            return self.finish_step(step, node);
+            self.finish_step(step, node);
+        } else {
+            self.steps.put(step);
+            if let Some(why) = fatal {
+                self.stop_step(key, why);
+            }
         }
-        self.steps.put(step);
-        if let Some(why) = fatal {
-            self.stop_step(key, why);
+        if let Some(why) = ends_job {
+            self.end(key.run.job, why, Exit::Code(1), None);
         }
     }
 

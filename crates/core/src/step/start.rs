@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use drover_model::limits::LABEL_BYTES;
 use drover_model::{
-    Exit, IndexSet, Input, Job, JobId, JobKind, JobRef, JobState, NodeName, Outcome, Output,
-    PayloadRef, Refusal, RefusalKind, RunId, Shared, Stdio, Step, StepId, StepKey, StepPart,
-    StepSpec, TimeLimit, file_pattern,
+    Exit, IndexSet, Input, Job, JobId, JobKind, JobRef, JobState, NetworkTable, NodeName, Outcome,
+    Output, PayloadRef, Refusal, RefusalKind, RunId, Shared, Stdio, Step, StepId, StepKey,
+    StepPart, StepSpec, TimeLimit, file_pattern,
 };
 
 use super::layout::Layout;
+use crate::switch::StepNetwork;
 use crate::{Caller, Cluster, NodeCommand};
 
 /// How many of the steps in the way are named.
@@ -18,6 +19,8 @@ const HOLDERS_NAMED: usize = 8;
 #[derive(Debug, PartialEq, Eq)]
 pub enum StepStart {
     Started(StepKey),
+    /// Ask again when windows are freed, or the job changes.
+    LacksWindow(JobId),
     /// Ask again when the job or one of its steps changes.
     Waiting {
         job: JobId,
@@ -52,11 +55,23 @@ impl Cluster {
                     .because(format!("job {id} has ended; start a new one")));
             }
         }
+        Self::check_step_network(job, spec)?;
         let layout = Layout::new(job, spec)?;
         let running = || self.steps.of_run(job.run_id());
         match layout.fit(running()) {
             Ok(parts) => {
-                Ok(StepStart::Started(self.add_step(id, Shared::new(spec.clone()), payload, parts)))
+                let network = match self.network_for_step(id, spec, &parts)? {
+                    StepNetwork::Shared => None,
+                    StepNetwork::Own(table) => Some(table),
+                    StepNetwork::NoWindow => return Ok(StepStart::LacksWindow(id)),
+                };
+                Ok(StepStart::Started(self.add_step(
+                    id,
+                    Shared::new(spec.clone()),
+                    payload,
+                    parts,
+                    network,
+                )))
             }
             Err(_) => {
                 layout.fit(std::iter::empty())?;
@@ -95,7 +110,7 @@ impl Cluster {
             ..StepSpec::clone(&spec)
         });
         match Layout::new(job, &spec).and_then(|layout| layout.fit(std::iter::empty())) {
-            Ok(parts) => _ = self.add_step(id, spec, payload, parts),
+            Ok(parts) => _ = self.add_step(id, spec, payload, parts, None),
             Err(refusal) => self.end(
                 id,
                 Outcome::LaunchFailed { node, problem: refusal.detail },
@@ -111,6 +126,7 @@ impl Cluster {
         spec: Shared<StepSpec>,
         payload: PayloadRef,
         parts: Vec<StepPart>,
+        network: Option<Shared<NetworkTable>>,
     ) -> StepKey {
         let mut number = 0;
         self.edit_run(id, |run| {
@@ -121,7 +137,10 @@ impl Cluster {
         let step =
             if spec.is_transfer { StepId::Transfer(number) } else { StepId::Numbered(number) };
         let key = StepKey { run: self.jobs[id].run_id(), step };
-        self.launch(self.new_step(key, spec, payload, parts));
+        if let Some(table) = &network {
+            self.ledger.claim(key.into(), table, |_| true);
+        }
+        self.launch(Step { network, ..self.new_step(key, spec, payload, parts) });
         key
     }
 
@@ -132,7 +151,16 @@ impl Cluster {
         payload: PayloadRef,
         parts: Vec<StepPart>,
     ) -> Step {
-        Step { key, spec, payload, started: self.now, parts, stopping: None, ending: None }
+        Step {
+            key,
+            spec,
+            payload,
+            started: self.now,
+            parts,
+            network: None,
+            stopping: None,
+            ending: None,
+        }
     }
 
     fn launch(&mut self, step: Step) {

@@ -104,6 +104,17 @@ impl TestCluster {
                 agent_pid: 1,
                 proctrack: String::new(),
                 enforces_memory: true,
+                network: NetworkFacts {
+                    interfaces: ["eth0", "ib0"]
+                        .map(|name| Interface {
+                            name: name.into(),
+                            address: [10, 0, 0, number].into(),
+                            mtu: 1500,
+                        })
+                        .into(),
+                    default_adapter: Some("eth0".into()),
+                    ..NetworkFacts::default()
+                },
                 checkpoint_obstacle: None,
             };
             let name = format!("n{number}");

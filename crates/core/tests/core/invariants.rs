@@ -54,8 +54,9 @@ fn resources() -> impl Strategy<Value = Box<Resources>> {
         prop::bool::weighted(0.1),
         prop::sample::subsequence(NODES.to_vec(), 0..2),
     );
-    (nodes, memory, exclusive, counts, flags).prop_map(
-        |(nodes, memory, exclusive, counts, (overcommit, contiguous, required))| {
+    let network = weighted(0.6, select(vec!["ip", "sn_all", "sn_single", "ib0"]));
+    (nodes, memory, exclusive, counts, flags, network).prop_map(
+        |(nodes, memory, exclusive, counts, (overcommit, contiguous, required), network)| {
             let (tasks, tasks_per_node, cpus_per_task, tasks_per_core) = counts;
             let required_nodes = required.into_iter().map(NodeName::from).collect();
             Box::new(Resources {
@@ -69,6 +70,7 @@ fn resources() -> impl Strategy<Value = Box<Resources>> {
                 overcommit,
                 contiguous,
                 required_nodes,
+                network: network.map(|words| words.parse().unwrap()),
                 ..Resources::default()
             })
         },
@@ -196,7 +198,7 @@ fn is_down(cluster: &TestCluster, node: &str) -> bool {
         .is_some_and(|outage| outage.kind == OutageKind::Down)
 }
 
-fn holds(job: &Job, node: &NodeName) -> bool {
+pub fn holds(job: &Job, node: &NodeName) -> bool {
     match &job.state {
         JobState::Running(_) => job.nodes().any(|own| own == node),
         JobState::Completing { still_held, .. } => still_held.contains(node),
@@ -243,6 +245,7 @@ fn check(cluster: &TestCluster, accepted: &BTreeMap<JobId, u32>) {
             );
         }
     }
+    crate::switch::check_leases(cluster);
     let mut busy = BTreeSet::new();
     for step in cluster.core.steps().filter(|step| step.key.step != StepId::Batch) {
         let ranks: BTreeSet<u32> = step.parts.iter().flat_map(|part| part.ranks.iter()).collect();
@@ -307,7 +310,7 @@ proptest! {
     #[test]
     fn nothing_is_lost_overbooked_or_run_twice(actions in prop::collection::vec(action(), 1..120)) {
         let threaded = Topology { sockets: 2, cores_per_socket: 2, threads_per_core: 2 };
-        let settings = Settings { min_job_age: 10, ..Settings::default() };
+        let settings = Settings { min_job_age: 10, ..crate::switch::two_adapters(2) };
         let mut cluster = TestCluster::new(settings, &[FOUR_CPUS, threaded, FOUR_CPUS]);
         let mut accepted = BTreeMap::new();
         for action in actions {

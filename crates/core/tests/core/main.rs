@@ -9,3 +9,4 @@ mod leases;
 mod lifecycle;
 mod placement;
 mod steps;
+mod switch;

@@ -18,6 +18,8 @@ fn shaped(nodes: Option<(u32, u32)>, tasks: u32) -> NewJob {
 
 fn with_features(groups: &[(&str, &str)]) -> TestCluster {
     let group = |(nodes, features): &(&str, &str)| NodeGroup {
+        adapters: Vec::new(),
+        windows: None,
         nodes: names(nodes),
         features: features.split(',').map(Into::into).collect(),
         weight: None,

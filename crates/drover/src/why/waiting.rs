@@ -27,6 +27,9 @@ pub fn cause(explanation: &Explanation, wait: &Waiting) -> String {
             format!("its array may run only {} at a time", count(most, "task"))
         }
         WaitReason::Resources => "it is next in line, but the resources it needs are in use".into(),
+        WaitReason::Windows => {
+            "no window is free for its private network; `drover switch` shows who holds them".into()
+        }
         WaitReason::Priority { behind: Some(first) } => {
             format!("job {first} is ahead of it in line")
         }
@@ -76,6 +79,10 @@ pub fn details(explanation: &Explanation, wait: &Waiting) -> Vec<String> {
                 job.partitions().join(" or ")
             );
             [needs].into_iter().chain(explanation.in_the_way.iter().map(obstacle)).collect()
+        }
+        WaitReason::Windows => {
+            let has_network = |job: &&Job| job.run().is_some_and(|run| run.network.is_some());
+            explanation.in_the_way.iter().filter(has_network).map(obstacle).collect()
         }
         _ => Vec::new(),
     }

@@ -15,6 +15,7 @@ mod hosts;
 mod lifecycle;
 mod lost_nodes;
 mod mpi;
+mod networks;
 mod personal;
 mod pmi;
 mod ports;

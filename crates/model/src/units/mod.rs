@@ -3,6 +3,7 @@
 //! A parser's error says what to write; its caller names the option or line.
 
 pub mod duration;
+pub mod rate;
 pub mod size;
 
 /// Why a value cannot be used.

@@ -102,6 +102,7 @@ impl Machine {
             proctrack: if cgroups.unified.is_some() { "cgroup" } else { "subreaper" }.to_owned(),
             checkpoint_obstacle: Some("this agent has no CRIU back end".to_owned()),
             enforces_memory: cgroups.memory().is_some(),
+            network: drover_model::NetworkFacts::default(),
             numa: self.numa(Path::new("/sys/devices/system/node")),
         })
     }

@@ -33,6 +33,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::supervisor::protocol::FromSupervisor;
+use crate::switch::Survey;
 
 /// How often the load is reported and spare supervisors are let go.
 const HOUSEKEEPING: Duration = Duration::from_secs(15);
@@ -84,6 +85,8 @@ enum Event {
     Swept(StepKey, PartResult),
     Unkillable(StepKey, String),
     Stream(streams::Request),
+    /// This table is gone from the node.
+    Unloaded(drover_model::NetworkHolder),
     /// With the reason if it failed.
     ScriptEnded(node::Script, Option<String>),
 }
@@ -118,6 +121,8 @@ async fn serve(mut config: Config) -> Result<(), Error> {
     config.listen = relays.address().clone();
     let (events, mut arrivals) = mpsc::unbounded_channel();
     let uplink = Uplink::new(config.controller.clone());
+    let index = config.machine_share.map_or(0, |(index, _)| index);
+    let survey = Survey { controller: config.controller.clone(), index };
     let mut node = Node::recover(config, spool, usual_open_files, uplink.clone(), events.clone())?;
     let mut housekeeping = tokio::time::interval(HOUSEKEEPING);
     let work = async {
@@ -136,7 +141,7 @@ async fn serve(mut config: Config) -> Result<(), Error> {
         }
     };
     let result = tokio::select! {
-        refusal = follow_controller(uplink.clone(), events.clone()) => Err(Error::Rejected(refusal)),
+        refusal = follow_controller(uplink.clone(), survey, events.clone()) => Err(Error::Rejected(refusal)),
         () = work => Ok(()),
         () = door.serve(uplink) => Ok(()),
         () = drover_link::serve_relays(relays, streams::Host(events)) => Ok(()),
@@ -154,11 +159,14 @@ fn silence_allowed(lease: u32) -> Duration {
     Duration::from_secs(lease.into()) / HEARTBEATS_PER_LEASE * HEARTBEATS_MISSED
 }
 
-async fn follow_controller(uplink: Uplink, events: Events) -> Refusal {
+async fn follow_controller(uplink: Uplink, survey: Survey, events: Events) -> Refusal {
     loop {
         let (reply, hello) = oneshot::channel();
         let _ = events.send(Event::Connecting(reply));
-        let Ok(hello) = hello.await else { return std::future::pending().await };
+        let Ok(mut hello) = hello.await else { return std::future::pending().await };
+        let (survey, has_cgroups) = (survey.clone(), hello.facts.proctrack == "cgroup");
+        let network = tokio::task::spawn_blocking(move || survey.facts(has_cgroups));
+        hello.facts.network = network.await.unwrap_or_default();
         let (welcome, mut incoming) = match uplink.connect(hello).await {
             Ok(connection) => connection,
             Err(refusal) => return refusal,

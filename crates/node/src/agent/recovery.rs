@@ -118,6 +118,7 @@ pub fn clear(spool: &Spool) -> Result<(), Error> {
     let sweeps =
         running.map(|(&step, _)| Remains::new(spool, &ledger, step, None).sweep(CLEAR_PATIENCE));
     let survivors: Vec<String> = sweeps.filter_map(Result::err).collect();
+    crate::switch::Networks::recover(spool.networks(), |_| false);
     if !survivors.is_empty() {
         return Err(Error::Unkillable(survivors.join("; ")));
     }

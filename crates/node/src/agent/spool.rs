@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! lock, ledger                  private
+//! networks/HOLDER/              private
 //! supervisors/ID/socket         private
 //! supervisors/ID/slurm_script   its owner's alone
 //! ```
@@ -73,6 +74,10 @@ impl Spool {
 
     pub fn ledger(&self) -> PathBuf {
         self.path.join("ledger")
+    }
+
+    pub fn networks(&self) -> PathBuf {
+        self.path.join("networks")
     }
 
     pub fn directory_of(&self, supervisor: SupervisorId) -> PathBuf {

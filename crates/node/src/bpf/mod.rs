@@ -9,13 +9,14 @@ mod call;
 mod map;
 
 use std::collections::HashSet;
+use std::ffi::CStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 
 use aya_obj::generated::{
-    BPF_F_ALLOW_MULTI, bpf_attach_type, bpf_cmd, bpf_prog_info, bpf_prog_type,
+    BPF_F_ALLOW_MULTI, bpf_attach_type, bpf_cmd, bpf_insn, bpf_prog_info, bpf_prog_type,
 };
 pub use map::Map;
 
@@ -92,12 +93,32 @@ impl Object {
     pub fn load(&self, function: &str, hook: Hook) -> io::Result<Program> {
         let key = self.code.programs.get(function).map(|program| program.function_key());
         let code = key.and_then(|key| self.code.functions.get(&key));
-        let instructions = &code.ok_or_else(|| missing(function))?.instructions;
+        Program::load(
+            function,
+            hook,
+            &code.ok_or_else(|| missing(function))?.instructions,
+            &self.code.license,
+        )
+    }
+}
+
+pub struct Program {
+    descriptor: OwnedFd,
+    hook: Hook,
+}
+
+impl Program {
+    pub fn load(
+        function: &str,
+        hook: Hook,
+        instructions: &[bpf_insn],
+        license: &CStr,
+    ) -> io::Result<Self> {
         let mut attributes = call::LoadProgram {
             kind: hook.program_kind(),
             instruction_count: instructions.len() as u32,
             instructions: instructions.as_ptr() as u64,
-            license: self.code.license.as_ptr() as u64,
+            license: license.as_ptr() as u64,
             unused: [0; 6],
             name: call::name(function),
             device: 0,
@@ -112,14 +133,7 @@ impl Object {
             }
         }
     }
-}
 
-pub struct Program {
-    descriptor: OwnedFd,
-    hook: Hook,
-}
-
-impl Program {
     /// Beside any others, there or above, for as long as the cgroup exists.
     pub fn attach(&self, cgroup: &Path) -> io::Result<()> {
         let directory = File::open(cgroup).map_err(at_path(cgroup))?;

@@ -49,7 +49,12 @@ pub fn of_part(environment: &mut Environment, assignment: &Assignment) {
         defaults.extend(SHARED_MACHINE);
         // Open MPI 5 finds no path between two hosts of one address, and refuses to be given
         // both a list to include and one to exclude.
-        if environment.get("OMPI_MCA_btl_tcp_if_exclude").is_none() {
+        if assignment.network.is_some() {
+            // Here each node has a loopback of its own, whatever the job's script was given.
+            if environment.get("OMPI_MCA_btl_tcp_if_include").is_some_and(|list| **list == *b"lo") {
+                environment.remove("OMPI_MCA_btl_tcp_if_include");
+            }
+        } else if environment.get("OMPI_MCA_btl_tcp_if_exclude").is_none() {
             defaults.push(("OMPI_MCA_btl_tcp_if_include", "lo"));
         }
     }

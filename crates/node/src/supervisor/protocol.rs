@@ -150,6 +150,9 @@ pub struct Assignment {
     /// The supervisor fills this in, once it listens.
     #[n(6)]
     pub pmix_port: Option<u16>,
+    /// None for the host's network.
+    #[n(7)]
+    pub network: Option<crate::switch::Ticket>,
 }
 
 /// What is the same for every step on a node.

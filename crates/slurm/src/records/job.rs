@@ -100,6 +100,12 @@ const TIMES: &[F] = &[
 
 #[rustfmt::skip]
 const RESOURCES: &[F] = &[
+    F::new("Network", "NETWORK", |job, _| {
+        job.spec.resources.network.as_ref().map_or(V::NULL, |network| V::word(network.to_string()))
+    }).json(Text("network")),
+    F::new("NetworkKey", "NETWORK_KEY", |job, _| {
+        job.run().and_then(|run| run.network.as_ref()).map_or(V::NULL, |table| V::number(table.key))
+    }).json(Number("network_key")),
     F::new("NodeList", "NODELIST", |job, _| V::hosts(facts::held_nodes(job))).letter('N').json(Text("nodes")),
     F::new("BatchHost", "EXEC_HOST", |job, _| {
         job.nodes().next().map_or(V::Absent("n/a"), |node| V::word(&**node))
@@ -176,7 +182,6 @@ const ABSENT: &[F] = &[
     F::new("LicensesAlloc", "LICENSES_ALLOC", |_, _| V::NULL).json(Text("licenses_allocated")),
     F::new("MCSLabel", "MCSLABEL", |_, _| V::NULL).json(Text("mcs_label")),
     F::new("mem-per-tres", "MEM_PER_TRES", |_, _| V::NOT_APPLICABLE).json(Text("memory_per_tres")),
-    F::new("Network", "NETWORK", |_, _| V::NULL).json(Text("network")),
     F::new("NTPerBoard", "NTASKS_PER_BOARD", |_, _| V::Number(0)).json(Number("tasks_per_board")),
     F::new("Origin", "ORIGIN", |_, _| V::Absent("NA")).json(Text("federation_origin")),
     F::new("OriginRaw", "ORIGIN_RAW", |_, _| V::Absent("NA")),

@@ -96,7 +96,7 @@ fn wait_reason(reason: &WaitReason) -> &'static str {
         WaitReason::DependencyNeverSatisfied => "DependencyNeverSatisfied",
         WaitReason::BeginTime => "BeginTime",
         WaitReason::ArrayThrottle => "JobArrayTaskLimit",
-        WaitReason::Resources => "Resources",
+        WaitReason::Resources | WaitReason::Windows => "Resources",
         WaitReason::Priority { .. } => "Priority",
         WaitReason::NodesUnavailable(_) => "ReqNodeNotAvail",
         WaitReason::PartitionDown => "PartitionDown",

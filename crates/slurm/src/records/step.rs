@@ -75,7 +75,11 @@ const FIELDS: &[F] = &[
     F::new("Container", "CONTAINER", |_, _| V::NULL).json(Text("container")),
     F::new("ContainerID", "CONTAINERID", |_, _| V::NULL).json(Text("container_id")),
     F::new("CPUFreq", "CPU_FREQ", |_, _| V::Absent("Unknown-Unknown:Unknown")),
-    F::new("Network", "NETWORK", |_, _| V::NULL).json(Text("network")),
+    F::new("Network", "NETWORK", |row, _| {
+        let asked = [&row.job.spec.resources, &row.step.spec.resources].map(|asked| &asked.network);
+        let network = asked[usize::from(row.step.network.is_some())].as_ref();
+        network.map_or(V::NULL, |network| V::word(network.to_string()))
+    }).json(Text("network")),
     F::new("ResvPorts|ResvPort", "RESERVED_PORTS", |_, _| V::NULL).json(Text("reserved_ports")),
     F::new("cpus-per-tres", "CPUS_PER_TRES", |_, _| V::NULL),
     F::new("mem-per-tres", "MEM_PER_TRES", |_, _| V::NULL),

@@ -63,6 +63,10 @@ impl<Own: 'static> Request<Own> {
         Opt::<Self>::value("-C --constraint", "FEATURES", "use only nodes with these features",
             |r, v| set(&mut r.spec.resources.constraint, features(v)?))
             .variables("SLURM_CONSTRAINT SBATCH_CONSTRAINT SALLOC_CONSTRAINT"),
+        Opt::<Self>::value("--network", "WORDS",
+            "ip for the host's; sn_all, sn_single or adapters for a private one; bulk_xfer; rate=500M",
+            |r, v| set(&mut r.spec.resources.network, Some(v.text()?.parse()?)))
+            .variables("SLURM_NETWORK SBATCH_NETWORK SALLOC_NETWORK"),
         Opt::<Self>::value("-m --distribution", "NODES[:SOCKETS][,Pack]",
             "how ranks are dealt out: block, cyclic, plane=N or arbitrary",
             |r, v| set(&mut r.spec.resources.distribution, Some(placement::distribution(v)?)))

@@ -42,8 +42,6 @@ impl<Own: 'static> Request<Own> {
             .variables("SRUN_CONTAINER SBATCH_CONTAINER SALLOC_CONTAINER"),
         Opt::refused("--container-id", Required, NO_CONTAINERS),
         Opt::refused("--container-image", Required, NO_CONTAINERS),
-        Opt::refused("--network", Required, "jobs use the host's network; leave it out")
-            .variables("SLURM_NETWORK SBATCH_NETWORK SALLOC_NETWORK"),
         Opt::refused("--resv-ports", Optional, "no ports are reserved; bind port 0 to get a free one")
             .variables("SLURM_RESV_PORTS"),
         Opt::refused("--cluster-constraint", Required, "there is only this cluster; leave it out"),

@@ -35,7 +35,7 @@ const FIXED: &[(&str, &str)] = &[
     ("SelectType", "select/cons_tres"),
     ("SelectTypeParameters", "CR_CORE_MEMORY"),
     ("SLURM_VERSION", crate::SLURM_VERSION),
-    ("SwitchType", "(null)"),
+    ("SwitchType", "switch/vxlan"),
     ("TaskPlugin", "task/affinity"),
     ("TopologyPlugin", "topology/flat"),
     ("WaitTime", "0 sec"),

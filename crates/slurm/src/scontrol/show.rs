@@ -85,6 +85,7 @@ const JOB_END: &str = "MinCPUsNode={MinCpus}
 Features={Feature} DelayBoot={DelayBoot}
 ?Prefer={Prefer}
 OverSubscribe={OverSubscribe} Contiguous={Contiguous} Licenses={Licenses} Network={Network}
+?+NetworkKey={NetworkKey}
 Command={Command}
 WorkDir={WorkDir}
 ?AdminComment={admin_comment}

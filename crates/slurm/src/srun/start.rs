@@ -81,6 +81,14 @@ pub fn in_job(
                     ));
                 }
             }
+            Reply::StepAwaitsWindow => {
+                if !std::mem::replace(&mut waited, true) {
+                    request.inform(format!(
+                        "Job {id} step creation temporarily disabled, retrying (no window is \
+                         free for its network; `drover switch` shows who holds them)"
+                    ));
+                }
+            }
             Reply::StepStarted(key) => {
                 waiting.admitted();
                 if waited {

@@ -1,6 +1,7 @@
 //! The agent's state, and what it reports as supervisors finish or die.
 
 mod heartbeat;
+mod networks;
 mod orders;
 mod scripts;
 mod startup;
@@ -40,6 +41,7 @@ pub struct Node {
     /// Empty cgroups, to be removed when there is time.
     litter: Vec<Cgroups>,
     pool: Pool,
+    networks: crate::switch::Networks,
     streams: Streams,
     lease: heartbeat::Lease,
     scripts: scripts::Scripts,
@@ -78,6 +80,7 @@ impl Node {
                 }
             }
             Event::ScriptEnded(script, failure) => self.script_ended(script, failure),
+            Event::Unloaded(holder) => self.unloaded(holder),
             Event::Swept(step, result) => self.finish_step(step, result),
             Event::Unkillable(step, reason) => self.report_unkillable(step, reason),
             Event::Stream(request) => {
@@ -94,12 +97,7 @@ impl Node {
         self.interconnect.settings = welcome.traffic;
         self.site = Site { cluster_name, kill_wait, unkillable_wait, ..self.site.clone() };
         self.is_welcome = true;
-        for (&step, record) in self.ledger.steps() {
-            if let StepRecord::Ended(result) = record {
-                self.report_ended_traffic(step);
-                self.report(Report::StepEnded { step, result: result.clone() });
-            }
-        }
+        self.ledger.steps().keys().for_each(|&step| self.report_if_ended(step));
         self.report_unhealthy(None);
         for run in self.ledger.runs().keys().copied().collect::<Vec<_>>() {
             self.report_if_cleared(run);
@@ -151,11 +149,11 @@ impl Node {
             others.for_each(|(_, id)| self.pool.send(id, ToSupervisor::End(Outcome::JobEnded)));
             self.ledger.edit_run(step.run, |run| _ = run.ending.get_or_insert(Outcome::JobEnded));
         }
-        self.ledger.record(Entry::Step(step, Some(StepRecord::Ended(result.clone()))));
+        self.ledger.record(Entry::Step(step, Some(StepRecord::Ended(result))));
         self.unkillable.retain(|(stuck, _)| *stuck != step);
         self.streams.announce(&self.spool, step);
-        self.report_ended_traffic(step);
-        self.report(Report::StepEnded { step, result });
+        self.unload(step.into());
+        self.report_if_ended(step);
         self.report_if_cleared(step.run);
     }
 
@@ -192,7 +190,11 @@ impl Node {
 
     fn report_if_cleared(&mut self, run: RunId) {
         let is_ending = self.ledger.runs().get(&run).is_some_and(|record| record.ending.is_some());
-        if is_ending && self.running_steps(run).next().is_none() && self.scripts_are_done(run) {
+        if !is_ending || self.running_steps(run).next().is_some() {
+            return;
+        }
+        self.unload(run.into());
+        if !self.networks.has_any_of(run) && self.scripts_are_done(run) {
             self.report(Report::RunCleared(run));
         }
     }

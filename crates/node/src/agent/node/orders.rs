@@ -126,7 +126,9 @@ impl Node {
         }
         self.ledger.commit().inspect_err(|_| self.pool.put_back(supervisor))?;
         let (site, cgroups) = (self.site.clone(), self.ledger.cgroups_of(step.run));
+        let network = self.ticket_for(&launch);
         let assignment = Assignment {
+            network,
             launch,
             site,
             cgroups,

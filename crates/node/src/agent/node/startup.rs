@@ -38,6 +38,15 @@ impl Node {
             ));
         }
         ledger.commit()?;
+        let networks =
+            crate::switch::Networks::recover(spool.networks(), |holder| match holder.step {
+                Some(step) => {
+                    let record =
+                        ledger.steps().get(&drover_model::StepKey { run: holder.run, step });
+                    record.is_some_and(|record| record.supervisor().is_some())
+                }
+                None => ledger.runs().contains_key(&holder.run),
+            });
         let defaults = drover_model::Settings::default();
         let mut node = Self {
             facts: machine.facts(&cgroups)?,
@@ -61,6 +70,7 @@ impl Node {
             next_traffic_sample: Some(tokio::time::Instant::now()),
             unkillable: Vec::new(),
             is_welcome: false,
+            networks,
             config,
             machine,
             spool,

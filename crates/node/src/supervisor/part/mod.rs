@@ -72,6 +72,8 @@ pub struct Part {
     dismiss_scribes_at: Option<Instant>,
     problem: Option<PartProblem>,
     ended: Option<Timestamp>,
+    visit: Option<crate::switch::Visit>,
+    lacked_network: bool,
 }
 
 fn complain(action: &str, result: io::Result<()>) {
@@ -193,6 +195,8 @@ impl Part {
         } else if self.phase == Phase::Writing && self.files_are_written(now) {
             self.phase = Phase::Reported;
             self.stdio.close_stream();
+            // The output may wait minutes for its client, and the network need not.
+            self.visit = None;
             news.push(FromSupervisor::Ended(self.result()));
         }
         self.stdio.flush(now);
@@ -279,6 +283,7 @@ impl Part {
             tasks: tasks.collect(),
             usage,
             problem: self.problem.take(),
+            lacked_network: self.lacked_network,
             ended: self.ended,
             abort: self.abort,
         }

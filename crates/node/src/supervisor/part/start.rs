@@ -45,6 +45,8 @@ impl Part {
             dismiss_scribes_at: None,
             problem: None,
             ended: None,
+            visit: None,
+            lacked_network: false,
             node,
             ranks,
             assignment,
@@ -61,6 +63,13 @@ impl Part {
             return Err(io::Error::other(obstacle));
         }
         self.cgroups.create(limits)?;
+        if let Some(ticket) = &self.assignment.network {
+            let visit =
+                ticket.enter(self.cgroups.unified()).inspect_err(|_| self.lacked_network = true);
+            let failure =
+                |error| format!("Could not load the private network on {}: {error}", self.node);
+            self.visit = Some(visit.map_err(failure).map_err(io::Error::other)?);
+        }
         if let Some(path) = self.cgroups.unified() {
             self.container = Box::new(Cgroup::open(path)?);
         }

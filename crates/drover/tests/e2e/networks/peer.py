@@ -1,0 +1,115 @@
+#!/usr/bin/python3
+"""The ends of the connections that the tests of private networks make."""
+
+import os
+import socket
+import sys
+import threading
+import time
+
+PORT = 29500
+
+
+def in_background(work):
+    threading.Thread(target=work, daemon=True).start()
+
+
+def serve(name):
+    """Answers with NAME, the host's name and the caller's address, and notes UDP in NAME.heard."""
+    streams = socket.create_server(("", PORT))
+    datagrams = socket.socket(type=socket.SOCK_DGRAM)
+    datagrams.bind(("", PORT))
+
+    def answer():
+        while True:
+            connection, (caller, _) = streams.accept()
+            with connection:
+                while connection.recv(1 << 16):
+                    pass
+                connection.sendall(f"{name} {socket.gethostname()} {caller}".encode())
+
+    def note():
+        while True:
+            text = datagrams.recv(100)
+            with open(f"{name}.heard", "ab") as heard:
+                heard.write(text + b"\n")
+
+    in_background(answer)
+    in_background(note)
+    os.system(f"./gate {name}")
+
+
+def ask(host, patience="100", size="0"):
+    """Sends SIZE bytes, and prints the answer."""
+    try:
+        with socket.create_connection((host, PORT), float(patience)) as connection:
+            connection.sendall(bytes(int(size)))
+            connection.shutdown(socket.SHUT_WR)
+            print(connection.recv(100).decode())
+    except OSError:
+        print("unreachable")
+
+
+def time_sending(host, size):
+    start = time.monotonic()
+    ask(host, size=size)
+    print(time.monotonic() - start)
+
+
+def tunnel(host, key, source_port, text):
+    """Sends TEXT to the second node of a job, wrapped as its first node's tunnel would."""
+    source, target = bytes([198, 18, 0, 1]), bytes([198, 18, 0, 2])
+    udp = PORT.to_bytes(2, "big") * 2 + (8 + len(text)).to_bytes(2, "big") + bytes(2)
+    start = b"\x45\0" + (28 + len(text)).to_bytes(2, "big") + bytes(4) + b"\x40\x11"
+    checksum = -int.from_bytes(start + source + target, "big") % 0xFFFF
+    packet = start + checksum.to_bytes(2, "big") + source + target + udp + text.encode()
+    frame = b"\2\0" + target + b"\2\0" + source + b"\x08\0" + packet
+    sender = socket.socket(type=socket.SOCK_DGRAM)
+    sender.bind(("", int(source_port)))
+    try:
+        sender.sendto(b"\x08\0\0\0" + (int(key) << 11).to_bytes(4, "big") + frame, (host, 297))
+    except PermissionError:
+        pass
+
+
+def resolver(name):
+    """Like systemd-resolved, it hears only loopback. Every name is 192.0.2.7."""
+    datagrams = socket.socket(type=socket.SOCK_DGRAM)
+    streams = socket.socket()
+    for listener in datagrams, streams:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+        listener.bind(("127.0.0.53", 53))
+    streams.listen()
+
+    def reply(query):
+        record = b"\xc0\x0c\0\1\0\1" + bytes(4) + b"\0\4" + bytes([192, 0, 2, 7])
+        return query[:2] + b"\x81\x80\0\1\0\1" + bytes(4) + query[12:] + record
+
+    def over_udp():
+        while True:
+            query, asker = datagrams.recvfrom(512)
+            datagrams.sendto(reply(query), asker)
+
+    def over_tcp():
+        while True:
+            with streams.accept()[0] as connection, connection.makefile("rb") as incoming:
+                text = reply(incoming.read(int.from_bytes(incoming.read(2), "big")))
+                connection.sendall(len(text).to_bytes(2, "big") + text)
+
+    in_background(over_udp)
+    in_background(over_tcp)
+    os.system(f"./gate {name}")
+
+
+def look_up(name):
+    print(socket.gethostbyname(name))
+
+
+def own_address(towards):
+    """As Ray and Dask find it."""
+    probe = socket.socket(type=socket.SOCK_DGRAM)
+    probe.connect((towards, 9))
+    print(probe.getsockname()[0])
+
+
+globals()[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,57 @@
+//! Drover's firewall tables: one on the host while any job there has a network, and one in each
+//! job's namespace.
+//!
+//! The tunnels' port is guarded where packets arrive, so the guard holds against jobs on nodes that
+//! have no table, and against login nodes. Tunnels send from privileged ports, which users cannot.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::os::fd::OwnedFd;
+
+use super::doing;
+use super::netlink::nftables::{self, Hook, Rule, Side};
+use super::uplink::{HOST_PREFIX, JOB_END, TRANSIT};
+use super::vxlan::SOURCE_PORTS;
+
+/// The table goes with the last copy of the returned descriptor.
+pub fn guard_host(name: &str, port: u16) -> io::Result<OwnedFd> {
+    let rule = Rule::default;
+    let to_tunnels = || rule().udp_to(port);
+    let arriving = vec![
+        to_tunnels().source_port_above(SOURCE_PORTS[1]).discard(),
+        to_tunnels().on(Side::In, HOST_PREFIX).discard(),
+        to_tunnels().leave_untracked(),
+    ];
+    let leaving = vec![to_tunnels().sent_by_process().discard(), to_tunnels().leave_untracked()];
+    // To forward a reply, the interface that it came in by would have to forward for everyone.
+    let replies = vec![rule().destination_in(TRANSIT).reply().translated().send_copy().discard()];
+    let forwarding = vec![
+        rule().on(Side::Out, HOST_PREFIX).discard(),
+        // Address translation passes these by, so they would leave with the job's own address.
+        rule().on(Side::In, HOST_PREFIX).invalid().discard(),
+    ];
+    let translating = vec![rule().on(Side::In, HOST_PREFIX).source_in(TRANSIT).masquerade()];
+    let chains = vec![
+        ("arriving", Hook::ARRIVING_UNTRACKED, arriving),
+        ("leaving", Hook::LEAVING_UNTRACKED, leaving),
+        ("replies", Hook::ARRIVING_TRANSLATED, replies),
+        ("forwarding", Hook::FORWARDING, forwarding),
+        ("translating", Hook::TRANSLATING, translating),
+    ];
+    nftables::own_table(name, chains).map_err(doing("write the host's nftables table"))
+}
+
+/// Lets only replies in through the uplink, by which the job is known as `transit`.
+pub fn guard_job(transit: Ipv4Addr) -> io::Result<()> {
+    let rule = Rule::default;
+    let inside = |side| vec![rule().not_on(side, JOB_END).leave_untracked()];
+    let unsolicited = vec![rule().on(Side::In, JOB_END).unsolicited().discard()];
+    let translating = vec![rule().on(Side::Out, JOB_END).change_source_to(transit)];
+    let chains = vec![
+        ("arriving", Hook::ARRIVING_UNTRACKED, inside(Side::In)),
+        ("leaving", Hook::LEAVING_UNTRACKED, inside(Side::Out)),
+        ("unsolicited", Hook::ARRIVING_TRANSLATED, unsolicited),
+        ("translating", Hook::TRANSLATING, translating),
+    ];
+    nftables::add_table("drover", chains).map_err(doing("write the job's nftables table"))
+}

@@ -1,0 +1,91 @@
+//! A supervisor's stay in a job's namespaces. Whatever it starts or opens meanwhile is inside.
+
+use std::io::{self, IoSliceMut, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::time::Duration;
+
+use drover_model::Bytes;
+use minicbor::{CborLen, Decode, Encode};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
+
+use super::keeper::{DESCRIPTORS, JOIN};
+use super::namespaces::Namespaces;
+use super::{devices, doing};
+
+/// A load takes milliseconds. This is less than an agent waits for a supervisor's answer.
+const LOAD_PATIENCE: Duration = Duration::from_secs(20);
+
+/// A step's way into its network.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub enum Ticket {
+    #[n(0)]
+    Keeper {
+        #[n(0)]
+        socket: Bytes,
+        /// The adapters whose RDMA devices the step may open.
+        #[n(1)]
+        rdma_adapters: Vec<String>,
+    },
+    /// Why no keeper could be started.
+    #[n(1)]
+    Refused(#[n(0)] String),
+}
+
+/// Dropping it takes the process back to the host's namespaces.
+pub struct Visit {
+    home: Namespaces,
+    /// The host stays guarded for as long as the step runs, even if the keeper is killed.
+    _firewall: OwnedFd,
+}
+
+impl Ticket {
+    /// Waits until the table is loaded, and confines the step's `cgroup` to its devices. Only for
+    /// a process with one thread.
+    pub fn enter(&self, cgroup: Option<&Path>) -> io::Result<Visit> {
+        let (socket, rdma_adapters) = match self {
+            Self::Keeper { socket, rdma_adapters } => (socket, rdma_adapters),
+            Self::Refused(reason) => return Err(io::Error::other(reason.clone())),
+        };
+        let cgroup =
+            cgroup.ok_or(io::Error::other("it has no cgroup v2 to deny RDMA devices by"))?;
+        devices::program(&devices::rdma_rules(Path::new("/sys"), rdma_adapters))?.attach(cgroup)?;
+        let mut descriptors = fetch(socket.as_path())?;
+        let firewall = descriptors.pop().ok_or(io::ErrorKind::UnexpectedEof)?;
+        let visit = Visit { home: Namespaces::current()?, _firewall: firewall };
+        Namespaces::from_descriptors(descriptors)?.enter()?;
+        Ok(visit)
+    }
+}
+
+fn fetch(socket: &Path) -> io::Result<Vec<OwnedFd>> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS))];
+    let (mut rights, mut text) = (RecvAncillaryBuffer::new(&mut space), [0; 1024]);
+    let mut ask = || {
+        let mut keeper = drover_wire::socket::connect(socket)?;
+        keeper.set_read_timeout(Some(LOAD_PATIENCE))?;
+        keeper.write_all(&[JOIN])?;
+        let (buffers, flags) = (&mut [IoSliceMut::new(&mut text)], RecvFlags::CMSG_CLOEXEC);
+        let receive = || rustix::net::recvmsg(&keeper, buffers, &mut rights, flags);
+        match rustix::io::retry_on_intr(receive)?.bytes {
+            0 => Err(io::Error::from(io::ErrorKind::UnexpectedEof)),
+            length => Ok(length),
+        }
+    };
+    let length = ask().map_err(doing("hear from the network's keeper"))?;
+    match rights.drain().next() {
+        Some(RecvAncillaryMessage::ScmRights(descriptors)) => Ok(descriptors.collect()),
+        _ => Err(io::Error::other(String::from_utf8_lossy(&text[..length]))),
+    }
+}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        if let Err(error) = self.home.enter() {
+            // The next step would otherwise run in this job's network.
+            let _ = writeln!(io::stderr(), "drover supervisor: cannot leave a network: {error}");
+            std::process::exit(1);
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The keeper: the process that loads one table on one node, and holds it until it is unloaded.
+//!
+//! Its standard input is its listening socket, and its standard output keeps the host's firewall
+//! table in being. A caller sends one byte. The keeper takes no call before the load has ended,
+//! well or badly, and needs no agent for any of this.
+
+use std::fs;
+use std::io::{self, IoSlice, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use drover_model::{NetworkHolder, NetworkTable, Shared};
+use drover_wire::frame::FrameBuffer;
+use minicbor::{CborLen, Decode, Encode};
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+
+use super::loaded::Loaded;
+use super::names;
+use super::namespaces::Namespaces;
+use super::resolver::Relay;
+use super::vxlan::Vxlan;
+
+/// The binary's hidden first argument. The keeper's directory follows.
+pub const COMMAND: &str = "__network";
+
+pub(super) const SOCKET: &str = "socket";
+pub(super) const CHARGE: &str = "table";
+
+/// Answered with [`DESCRIPTORS`] descriptors, or with the reason why the load failed.
+pub(super) const JOIN: u8 = b'J';
+/// Answered with one byte, once the table is unloaded.
+pub(super) const UNLOAD: u8 = b'U';
+/// The namespaces, and the host's firewall table.
+pub(super) const DESCRIPTORS: usize = Namespaces::COUNT + 1;
+
+/// How often it checks that its node has not been deleted.
+const ORPHAN_CHECK: Duration = Duration::from_secs(20);
+const CALLER_PATIENCE: Duration = Duration::from_secs(5);
+
+/// What a keeper is to load.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct Charge {
+    #[n(0)]
+    pub holder: NetworkHolder,
+    #[n(1)]
+    pub table: Shared<NetworkTable>,
+    #[n(2)]
+    pub position: usize,
+}
+
+impl Charge {
+    pub(super) fn read(directory: &Path) -> io::Result<Self> {
+        FrameBuffer::default()
+            .read(fs::File::open(directory.join(CHARGE))?)
+            .map_err(io::Error::other)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let directory = std::env::args_os().nth(2).map(PathBuf::from);
+    let directory = directory.ok_or_else(|| io::Error::other("only an agent starts a keeper"));
+    match directory.and_then(|directory| serve(&directory)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "drover keeper {}: {error}", std::process::id());
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn serve(directory: &Path) -> io::Result<()> {
+    // Fails only if we lead a session already.
+    let _ = rustix::process::setsid();
+    rustix::thread::set_name(c"drover-network")?;
+    let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+    set_socket_timeout(&listener, Timeout::Recv, Some(ORPHAN_CHECK))?;
+    let kept = load(directory);
+    let mut unloader = None;
+    while unloader.is_none() && directory.exists() {
+        let Ok((mut caller, _)) = listener.accept() else { continue };
+        let mut wish = [0];
+        let _ = caller.set_read_timeout(Some(CALLER_PATIENCE)).and(caller.read_exact(&mut wish));
+        match (wish[0], &kept) {
+            (JOIN, Ok(kept)) => drop(admit(&caller, kept)),
+            (JOIN, Err(error)) => drop(caller.write_all(error.to_string().as_bytes())),
+            (UNLOAD, _) => unloader = Some(caller),
+            _ => {}
+        }
+    }
+    kept.map_or(Ok(()), Loaded::unload)?;
+    if let Some(mut caller) = unloader {
+        let _ = caller.write_all(&[UNLOAD]);
+        // Left to our exit, which is how the caller learns of that.
+        std::mem::forget(caller);
+    }
+    Ok(())
+}
+
+fn load(directory: &Path) -> io::Result<Loaded> {
+    let Charge { table, position, .. } = Charge::read(directory)?;
+    let scratch = directory.join("mounts");
+    fs::create_dir(&scratch)?;
+    let loaded = Loaded::load(&Vxlan, &table, position)?;
+    let furnish = || {
+        names::install(&table, position, &scratch)?;
+        let relays = Relay::listen()?;
+        loaded.host.enter_network()?;
+        relays.into_iter().try_for_each(Relay::start)
+    };
+    match furnish() {
+        Ok(()) => Ok(loaded),
+        Err(error) => loaded.unload().and(Err(error)),
+    }
+}
+
+fn admit(caller: &UnixStream, loaded: &Loaded) -> rustix::io::Result<usize> {
+    let firewall = io::stdout();
+    let namespaces = loaded.namespaces.0.iter().map(AsFd::as_fd);
+    let descriptors: Vec<BorrowedFd<'_>> = namespaces.chain([firewall.as_fd()]).collect();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS))];
+    let mut rights = SendAncillaryBuffer::new(&mut space);
+    rights.push(SendAncillaryMessage::ScmRights(&descriptors));
+    rustix::net::sendmsg(caller, &[IoSlice::new(&[JOIN])], &mut rights, SendFlags::NOSIGNAL)
+}

@@ -1,0 +1,229 @@
+//! An IPv4 table of nftables, written in one transaction. The numbers are those of
+//! `linux/netfilter/nf_tables.h`; an attribute's is given with the last word of its name.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::os::fd::OwnedFd;
+
+use libc::*;
+
+use super::{Attributes, CREATE, CREATE_NEW, Socket};
+
+const NFT_TABLE_F_OWNER: u32 = 2;
+const LIST_ELEMENT: u16 = 1;
+const REGISTER: u32 = NFT_REG_1 as u32;
+const STATE_ESTABLISHED_OR_RELATED: u32 = 0b110;
+const STATE_INVALID: u32 = 1;
+const STATUS_SOURCE_NAT: u32 = 1 << 4;
+const DIRECTION_REPLY: u8 = 1;
+
+/// Where a chain sees packets.
+#[derive(Clone, Copy)]
+pub struct Hook {
+    kind: &'static str,
+    number: c_int,
+    priority: c_int,
+}
+
+impl Hook {
+    pub const ARRIVING_UNTRACKED: Self = Self::filter(NF_INET_PRE_ROUTING, NF_IP_PRI_RAW);
+    pub const ARRIVING_TRANSLATED: Self = Self::filter(NF_INET_PRE_ROUTING, NF_IP_PRI_NAT_DST + 1);
+    pub const FORWARDING: Self = Self::filter(NF_INET_FORWARD, NF_IP_PRI_FILTER);
+    pub const LEAVING_UNTRACKED: Self = Self::filter(NF_INET_LOCAL_OUT, NF_IP_PRI_RAW);
+    pub const TRANSLATING: Self =
+        Self { kind: "nat", number: NF_INET_POST_ROUTING, priority: NF_IP_PRI_NAT_SRC - 1 };
+
+    const fn filter(number: c_int, priority: c_int) -> Self {
+        Self { kind: "filter", number, priority }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Side {
+    In = NFT_META_IIFNAME as isize,
+    Out = NFT_META_OIFNAME as isize,
+}
+
+/// Tests, and then what happens to a packet that passes them all.
+#[derive(Clone, Default)]
+pub struct Rule(Attributes);
+
+impl Rule {
+    /// `numbers` are the attributes that hold one, and `more` the others.
+    fn then(self, name: &str, numbers: &[(u16, u32)], more: Attributes) -> Self {
+        let [name_attribute, data] = [1, 2];
+        let details = numbers.iter().fold(more, |all, &(kind, value)| all.big_endian(kind, value));
+        let expression = Attributes::default().text(name_attribute, name).nested(data, details);
+        Self(self.0.nested(LIST_ELEMENT, expression))
+    }
+
+    fn load(self, source: &str, key: c_int) -> Self {
+        let [dreg, key_attribute] = [1, 2];
+        self.then(source, &[(dreg, REGISTER), (key_attribute, key as u32)], Attributes::default())
+    }
+
+    fn load_header(self, header: c_int, start: u32, bytes: u32) -> Self {
+        let [dreg, base, offset, length] = [1, 2, 3, 4];
+        let numbers = [(dreg, REGISTER), (base, header as u32), (offset, start), (length, bytes)];
+        self.then("payload", &numbers, Attributes::default())
+    }
+
+    fn compare(self, operator: c_int, bytes: &[u8]) -> Self {
+        let [sreg, op, data] = [1, 2, 3];
+        let operand = Attributes::default().nested(data, value(bytes));
+        self.then("cmp", &[(sreg, REGISTER), (op, operator as u32)], operand)
+    }
+
+    fn masked(self, bits: [u8; 4]) -> Self {
+        let [sreg, dreg, length, mask, xor] = [1, 2, 3, 4, 5];
+        let operands = Attributes::default().nested(mask, value(&bits)).nested(xor, value(&[0; 4]));
+        self.then("bitwise", &[(sreg, REGISTER), (dreg, REGISTER), (length, 4)], operands)
+    }
+
+    fn immediate(self, register: u32, contents: Attributes) -> Self {
+        let [dreg, data] = [1, 2];
+        self.then("immediate", &[(dreg, register)], Attributes::default().nested(data, contents))
+    }
+
+    /// The interface's name starts with `prefix`.
+    pub fn on(self, side: Side, prefix: &str) -> Self {
+        self.load("meta", side as c_int).compare(NFT_CMP_EQ, prefix.as_bytes())
+    }
+
+    pub fn not_on(self, side: Side, prefix: &str) -> Self {
+        self.load("meta", side as c_int).compare(NFT_CMP_NEQ, prefix.as_bytes())
+    }
+
+    fn within(self, offset: u32, (network, length): (Ipv4Addr, u32)) -> Self {
+        self.load_header(NFT_PAYLOAD_NETWORK_HEADER, offset, 4)
+            .masked((u32::MAX << (32 - length)).to_be_bytes())
+            .compare(NFT_CMP_EQ, &network.octets())
+    }
+
+    pub fn source_in(self, subnet: (Ipv4Addr, u32)) -> Self {
+        self.within(12, subnet)
+    }
+
+    pub fn destination_in(self, subnet: (Ipv4Addr, u32)) -> Self {
+        self.within(16, subnet)
+    }
+
+    pub fn udp_to(self, port: u16) -> Self {
+        self.load("meta", NFT_META_L4PROTO)
+            .compare(NFT_CMP_EQ, &[IPPROTO_UDP as u8])
+            .load_header(NFT_PAYLOAD_TRANSPORT_HEADER, 2, 2)
+            .compare(NFT_CMP_EQ, &port.to_be_bytes())
+    }
+
+    pub fn source_port_above(self, port: u16) -> Self {
+        self.load_header(NFT_PAYLOAD_TRANSPORT_HEADER, 0, 2)
+            .compare(NFT_CMP_GT, &port.to_be_bytes())
+    }
+
+    /// It was sent by a process of this namespace, and not by the kernel: only then has it a user.
+    pub fn sent_by_process(self) -> Self {
+        self.load("meta", NFT_META_SKUID).compare(NFT_CMP_NEQ, &u32::MAX.to_ne_bytes())
+    }
+
+    pub fn reply(self) -> Self {
+        self.load("ct", NFT_CT_DIRECTION).compare(NFT_CMP_EQ, &[DIRECTION_REPLY])
+    }
+
+    pub fn unsolicited(self) -> Self {
+        self.load("ct", NFT_CT_STATE)
+            .masked(STATE_ESTABLISHED_OR_RELATED.to_ne_bytes())
+            .compare(NFT_CMP_EQ, &[0; 4])
+    }
+
+    pub fn invalid(self) -> Self {
+        self.load("ct", NFT_CT_STATE).compare(NFT_CMP_EQ, &STATE_INVALID.to_ne_bytes())
+    }
+
+    /// Its connection's source address was changed here.
+    pub fn translated(self) -> Self {
+        self.load("ct", NFT_CT_STATUS)
+            .masked(STATUS_SOURCE_NAT.to_ne_bytes())
+            .compare(NFT_CMP_NEQ, &[0; 4])
+    }
+
+    pub fn discard(self) -> Self {
+        let [verdict, code] = [2, 1];
+        let dropped = Attributes::default().big_endian(code, NF_DROP as u32);
+        self.immediate(NFT_REG_VERDICT as u32, Attributes::default().nested(verdict, dropped))
+    }
+
+    pub fn leave_untracked(self) -> Self {
+        self.then("notrack", &[], Attributes::default())
+    }
+
+    pub fn masquerade(self) -> Self {
+        self.then("masq", &[], Attributes::default())
+    }
+
+    pub fn change_source_to(self, address: Ipv4Addr) -> Self {
+        let [kind, family, address_register] = [1, 2, 3];
+        let numbers = [
+            (kind, NFT_NAT_SNAT as u32),
+            (family, NFPROTO_IPV4 as u32),
+            (address_register, REGISTER),
+        ];
+        self.immediate(REGISTER, value(&address.octets())).then(
+            "nat",
+            &numbers,
+            Attributes::default(),
+        )
+    }
+
+    /// Sends a copy on to its destination, as if this host had made it.
+    pub fn send_copy(self) -> Self {
+        let address_register = 1;
+        let loaded = self.load_header(NFT_PAYLOAD_NETWORK_HEADER, 16, 4);
+        loaded.then("dup", &[(address_register, REGISTER)], Attributes::default())
+    }
+}
+
+fn value(bytes: &[u8]) -> Attributes {
+    Attributes::default().bytes(1, bytes)
+}
+
+/// Writes the table in the calling thread's network namespace. It lasts until the last copy of the
+/// returned socket is closed, and nobody else can change or flush it.
+pub fn own_table(table: &str, chains: Vec<(&str, Hook, Vec<Rule>)>) -> io::Result<OwnedFd> {
+    write(table, NFT_TABLE_F_OWNER, chains)
+}
+
+/// Writes a table that lasts as long as the namespace.
+pub fn add_table(table: &str, chains: Vec<(&str, Hook, Vec<Rule>)>) -> io::Result<()> {
+    write(table, 0, chains).map(drop)
+}
+
+fn write(table: &str, flags: u32, chains: Vec<(&str, Hook, Vec<Rule>)>) -> io::Result<OwnedFd> {
+    let subsystem = NFNL_SUBSYS_NFTABLES as u16;
+    let bracket = |kind: c_int| {
+        Attributes::after(&[&[0, 0], &subsystem.to_be_bytes()]).into_message(kind as u16, 0)
+    };
+    let kind = |message: c_int| subsystem << 8 | message as u16;
+    // Each of these messages names its table in its first attribute.
+    let in_table = || Attributes::after(&[&[NFPROTO_IPV4 as u8, 0, 0, 0]]).text(1, table);
+    let [table_flags, chain_name, chain_hook, chain_type] = [2, 3, 4, 7];
+    let [hook_number, hook_priority, rule_chain, rule_expressions] = [1, 2, 2, 4];
+
+    let mut batch = bracket(NFNL_MSG_BATCH_BEGIN);
+    let body = in_table().big_endian(table_flags, flags);
+    batch.extend(body.into_message(kind(NFT_MSG_NEWTABLE), CREATE_NEW));
+    for (name, hook, rules) in chains {
+        let place = Attributes::default()
+            .big_endian(hook_number, hook.number as u32)
+            .big_endian(hook_priority, hook.priority as u32);
+        let body = in_table().text(chain_name, name).nested(chain_hook, place);
+        batch.extend(body.text(chain_type, hook.kind).into_message(kind(NFT_MSG_NEWCHAIN), CREATE));
+        for rule in rules {
+            let body = in_table().text(rule_chain, name).nested(rule_expressions, rule.0);
+            batch.extend(body.into_message(kind(NFT_MSG_NEWRULE), CREATE | NLM_F_APPEND as u16));
+        }
+    }
+    batch.extend(bracket(NFNL_MSG_BATCH_END));
+    let socket = Socket::open(Some(rustix::net::netlink::NETFILTER))?;
+    socket.request(&batch)?;
+    Ok(socket.0)
+}
