@@ -1,26 +1,28 @@
 #!/usr/bin/python3
 """The ends of the connections that the tests of private networks make."""
 
+import contextlib
 import os
 import socket
 import sys
 import threading
 import time
+from collections.abc import Callable
 
 PORT = 29500
 
 
-def in_background(work):
+def in_background(work: Callable[[], None]) -> None:
     threading.Thread(target=work, daemon=True).start()
 
 
-def serve(name):
+def serve(name: str) -> None:
     """Answers with NAME, the host's name and the caller's address, and notes UDP in NAME.heard."""
     streams = socket.create_server(("", PORT))
     datagrams = socket.socket(type=socket.SOCK_DGRAM)
     datagrams.bind(("", PORT))
 
-    def answer():
+    def answer() -> None:
         while True:
             connection, (caller, _) = streams.accept()
             with connection:
@@ -28,7 +30,7 @@ def serve(name):
                     pass
                 connection.sendall(f"{name} {socket.gethostname()} {caller}".encode())
 
-    def note():
+    def note() -> None:
         while True:
             text = datagrams.recv(100)
             with open(f"{name}.heard", "ab") as heard:
@@ -39,7 +41,7 @@ def serve(name):
     os.system(f"./gate {name}")
 
 
-def ask(host, patience="100", size="0"):
+def ask(host: str, patience: str = "100", size: str = "0") -> None:
     """Sends SIZE bytes, and prints the answer."""
     try:
         with socket.create_connection((host, PORT), float(patience)) as connection:
@@ -50,13 +52,13 @@ def ask(host, patience="100", size="0"):
         print("unreachable")
 
 
-def time_sending(host, size):
+def time_sending(host: str, size: str) -> None:
     start = time.monotonic()
     ask(host, size=size)
     print(time.monotonic() - start)
 
 
-def tunnel(host, key, source_port, text):
+def tunnel(host: str, key: str, source_port: str, text: str) -> None:
     """Sends TEXT to the second node of a job, wrapped as its first node's tunnel would."""
     source, target = bytes([198, 18, 0, 1]), bytes([198, 18, 0, 2])
     udp = PORT.to_bytes(2, "big") * 2 + (8 + len(text)).to_bytes(2, "big") + bytes(2)
@@ -66,13 +68,11 @@ def tunnel(host, key, source_port, text):
     frame = b"\2\0" + target + b"\2\0" + source + b"\x08\0" + packet
     sender = socket.socket(type=socket.SOCK_DGRAM)
     sender.bind(("", int(source_port)))
-    try:
+    with contextlib.suppress(PermissionError):
         sender.sendto(b"\x08\0\0\0" + (int(key) << 11).to_bytes(4, "big") + frame, (host, 297))
-    except PermissionError:
-        pass
 
 
-def resolver(name):
+def resolver(name: str) -> None:
     """Like systemd-resolved, it hears only loopback. Every name is 192.0.2.7."""
     datagrams = socket.socket(type=socket.SOCK_DGRAM)
     streams = socket.socket()
@@ -81,16 +81,16 @@ def resolver(name):
         listener.bind(("127.0.0.53", 53))
     streams.listen()
 
-    def reply(query):
+    def reply(query: bytes) -> bytes:
         record = b"\xc0\x0c\0\1\0\1" + bytes(4) + b"\0\4" + bytes([192, 0, 2, 7])
         return query[:2] + b"\x81\x80\0\1\0\1" + bytes(4) + query[12:] + record
 
-    def over_udp():
+    def over_udp() -> None:
         while True:
             query, asker = datagrams.recvfrom(512)
             datagrams.sendto(reply(query), asker)
 
-    def over_tcp():
+    def over_tcp() -> None:
         while True:
             with streams.accept()[0] as connection, connection.makefile("rb") as incoming:
                 text = reply(incoming.read(int.from_bytes(incoming.read(2), "big")))
@@ -101,11 +101,11 @@ def resolver(name):
     os.system(f"./gate {name}")
 
 
-def look_up(name):
+def look_up(name: str) -> None:
     print(socket.gethostbyname(name))
 
 
-def own_address(towards):
+def own_address(towards: str) -> None:
     """As Ray and Dask find it."""
     probe = socket.socket(type=socket.SOCK_DGRAM)
     probe.connect((towards, 9))
