@@ -3,9 +3,10 @@
 use std::sync::mpsc::Sender;
 
 use drover_link::{Arrival, Connection, Listener, Peer, Writer};
-use drover_model::Role;
+use drover_model::{RefusalKind, Role};
 use drover_wire::Address;
 use drover_wire::agent::{FromAgent, ToAgent};
+use drover_wire::call::Reply;
 use drover_wire::frame::FrameError;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -96,6 +97,13 @@ async fn serve_agent(
     };
     tokio::select! {
         result = reading => result,
-        result = writer.send_all(messages) => result,
+        result = writer.send_all_or(messages, refuse_oversized) => result,
     }
+}
+
+/// The answer to one user's call must not cost a whole host its connection.
+fn refuse_oversized(message: ToAgent, error: FrameError) -> Result<Option<ToAgent>, FrameError> {
+    let ToAgent::Reply { session, last, .. } = message else { return Err(error) };
+    let refusal = RefusalKind::InvalidRequest.because(format!("{error}; ask about fewer jobs"));
+    Ok(Some(ToAgent::Reply { session, reply: Reply::Refused(refusal), last }))
 }

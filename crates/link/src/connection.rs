@@ -14,6 +14,8 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::watch;
 
+use crate::allowance::Allowance;
+
 /// How long a peer may hold a connection without saying what it wants.
 const OPENING_TIME: Duration = Duration::from_secs(30);
 /// How much is gathered into one write, and how much buffer an idle connection keeps.
@@ -28,6 +30,7 @@ pub struct Reader {
     stream: Box<dyn AsyncRead + Send + Sync + Unpin>,
     frames: FrameBuffer,
     peer: Option<(Peer, Revocations)>,
+    allowance: Option<Allowance>,
 }
 
 /// A daemon on another host, as its certificate and its packets show it.
@@ -57,7 +60,12 @@ impl Connection {
         writer: impl AsyncWrite + Send + Sync + Unpin + 'static,
     ) -> Self {
         Self {
-            reader: Reader { stream: Box::new(reader), frames: FrameBuffer::default(), peer: None },
+            reader: Reader {
+                stream: Box::new(reader),
+                frames: FrameBuffer::default(),
+                peer: None,
+                allowance: None,
+            },
             writer: Writer { stream: Box::new(writer), queued: Vec::new() },
         }
     }
@@ -73,6 +81,10 @@ impl Reader {
         self.peer = Some((peer, revocations));
     }
 
+    pub(crate) fn set_allowance(&mut self, allowance: Allowance) {
+        self.allowance = Some(allowance);
+    }
+
     pub(crate) fn set_limit(&mut self, bytes: usize) {
         self.frames.set_limit(bytes);
     }
@@ -83,6 +95,9 @@ impl Reader {
             loop {
                 if let Some(message) = self.frames.take()? {
                     return Ok(message);
+                }
+                if let Some(allowance) = &mut self.allowance {
+                    allowance.cover(&mut self.frames).await;
                 }
                 let count = self.stream.read(self.frames.space()).await?;
                 self.frames.filled(count)?;
@@ -110,6 +125,10 @@ impl Writer {
         frame::encode(message, &mut self.queued)
     }
 
+    pub(crate) fn queued_bytes(&self) -> usize {
+        self.queued.len()
+    }
+
     /// Whether enough is queued to be worth a write of its own.
     pub fn is_full(&self) -> bool {
         self.queued.len() >= WRITE_BYTES
@@ -128,17 +147,35 @@ impl Writer {
         self.flush().await
     }
 
+    /// Tells the peer that no more will come. Under TLS, dropping the writer alone does not.
+    pub(crate) async fn close(mut self) {
+        let _ = self.stream.shutdown().await;
+    }
+
     /// Writes messages until their senders are gone, those that have gathered in one go.
     pub async fn send_all<T: Encode<()>>(
         &mut self,
-        mut messages: UnboundedReceiver<T>,
+        messages: UnboundedReceiver<T>,
     ) -> Result<(), FrameError> {
+        self.send_all_or(messages, |_, error| Err(error)).await
+    }
+
+    /// A message too large for a frame goes to `oversized`, which may give another in its place.
+    pub async fn send_all_or<T: Encode<()>>(
+        &mut self,
+        mut messages: UnboundedReceiver<T>,
+        oversized: impl Fn(T, FrameError) -> Result<Option<T>, FrameError>,
+    ) -> Result<(), FrameError> {
+        let queue = |writer: &mut Self, message: T| match writer.queue(&message) {
+            Ok(()) => Ok(()),
+            Err(error) => oversized(message, error)?.map_or(Ok(()), |other| writer.queue(&other)),
+        };
         while let Some(message) = messages.recv().await {
-            self.queue(&message)?;
+            queue(self, message)?;
             while !self.is_full()
                 && let Ok(message) = messages.try_recv()
             {
-                self.queue(&message)?;
+                queue(self, message)?;
             }
             self.flush().await?;
         }

@@ -17,8 +17,9 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::allowance::Allowance;
 use crate::transport::SocketFile;
-use crate::{Connection, peer, relay};
+use crate::{Connection, Writer, peer, relay};
 
 /// How long a user's name is believed without asking again.
 const NAME_LIFETIME: Duration = Duration::from_secs(300);
@@ -61,6 +62,7 @@ struct Doorman<D> {
 
 struct Visitor {
     connections: Arc<Semaphore>,
+    allowance: Allowance,
     name: Option<(String, Instant)>,
 }
 
@@ -85,12 +87,25 @@ impl Door {
     }
 }
 
+/// A command that is cut off for want of room, because its user reads no replies, calls again.
+async fn finish(mut writer: Writer, allowance: &Allowance, reply: Reply) {
+    if let Err(error) = writer.queue(&reply) {
+        let refusal = RefusalKind::InvalidRequest.because(format!("{error}; ask about fewer jobs"));
+        let _ = writer.queue(&Reply::Refused(refusal));
+    }
+    drop(reply);
+    if let Some(_room) = allowance.try_cover(writer.queued_bytes()) {
+        let _ = writer.flush().await;
+    }
+}
+
 impl<D: Desk> Doorman<D> {
     async fn admit(&self, stream: UnixStream) -> Result<(), FrameError> {
         let mut user = peer::identify(&stream)?;
         // Closing unread is the cheapest refusal, and the command tries again by itself.
-        let Some(_permit) = self.count_in(user.uid) else { return Ok(()) };
+        let Some((_permit, allowance)) = self.count_in(user.uid) else { return Ok(()) };
         let mut connection = Connection::from(stream);
+        connection.reader.set_allowance(allowance.share());
         let opening = match connection.reader.opening().await {
             Ok(opening) => opening,
             Err(error) if error.is_transient() => return Err(error),
@@ -102,7 +117,7 @@ impl<D: Desk> Doorman<D> {
         match opening {
             Opening::Call(call) => {
                 self.add_name(&mut user).await;
-                self.converse(connection, user, call).await;
+                self.converse(connection, &allowance, user, call).await;
                 Ok(())
             }
             Opening::Attach(attach) => match self.route(user, &attach).await {
@@ -115,14 +130,21 @@ impl<D: Desk> Doorman<D> {
         }
     }
 
-    /// No one user may take the descriptors that the daemon needs for everyone else.
-    fn count_in(&self, uid: u32) -> Option<OwnedSemaphorePermit> {
+    /// No one user may take the descriptors or the memory that the daemon needs for everyone else.
+    fn count_in(&self, uid: u32) -> Option<(OwnedSemaphorePermit, Allowance)> {
         let mut visitors = self.visitors.lock().unwrap_or_else(PoisonError::into_inner);
         let visitor = visitors.entry(uid).or_insert_with(|| {
             let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 20);
-            Visitor { connections: Arc::new(Semaphore::new(descriptors as usize / 3)), name: None }
+            Visitor {
+                connections: Arc::new(Semaphore::new(descriptors as usize / 3)),
+                allowance: Allowance::for_new_user(),
+                name: None,
+            }
         });
-        Arc::clone(&visitor.connections).try_acquire_owned().ok()
+        Some((
+            Arc::clone(&visitor.connections).try_acquire_owned().ok()?,
+            visitor.allowance.share(),
+        ))
     }
 
     async fn add_name(&self, user: &mut User) {
@@ -144,17 +166,23 @@ impl<D: Desk> Doorman<D> {
         (session, replies)
     }
 
-    async fn converse(&self, mut connection: Connection, user: User, call: Box<Call>) {
+    async fn converse(
+        &self,
+        mut connection: Connection,
+        allowance: &Allowance,
+        user: User,
+        call: Box<Call>,
+    ) {
         let (session, mut replies) = self.deliver(user, call);
         loop {
             tokio::select! {
                 biased;
                 reply = replies.recv() => {
                     let Some((reply, last)) = reply else { return };
-                    match connection.writer.send(&reply).await {
-                        _ if last => return,
-                        Ok(()) => {}
-                        Err(_) => break,
+                    if last {
+                        return finish(connection.writer, allowance, reply).await;
+                    } else if connection.writer.send(&reply).await.is_err() {
+                        break;
                     }
                 }
                 // A command sends nothing after its call, so anything here means that it is gone.

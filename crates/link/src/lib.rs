@@ -2,6 +2,7 @@
 //!
 //! Everything here runs on a Tokio runtime, which may be single-threaded.
 
+mod allowance;
 mod connection;
 mod door;
 mod enrolment;

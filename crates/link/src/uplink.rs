@@ -120,9 +120,24 @@ impl Uplink {
         let mut state = self.state();
         state.outgoing = Some(outgoing);
         state.epoch = epoch;
-        // If writing fails, the reader finds the connection closed.
-        let writing = tokio::spawn(async move { drop(writer.send_all(messages).await) });
+        let uplink = self.clone();
+        let writing = tokio::spawn(async move {
+            let refuse = |message, error| uplink.refuse_oversized(&message, error).map(|()| None);
+            let _ = writer.send_all_or(messages, refuse).await;
+            // The controller then closes its side, which the reader finds.
+            writer.close().await;
+        });
         Incoming { uplink: self.clone(), reader, writing }
+    }
+
+    /// One user's call must not cost every user the connection.
+    fn refuse_oversized(&self, message: &FromAgent, error: FrameError) -> Result<(), FrameError> {
+        let FromAgent::Call { session, .. } = message else { return Err(error) };
+        if let Some(replies) = self.state().sessions.remove(session) {
+            let refusal = RefusalKind::InvalidRequest.because(error.to_string());
+            replies.send(Reply::Refused(refusal), true);
+        }
+        Ok(())
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

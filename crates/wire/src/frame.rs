@@ -107,6 +107,19 @@ impl FrameBuffer {
         Ok(Some(message))
     }
 
+    /// The length of the next frame's body, once its header has arrived.
+    pub fn announced(&self) -> Option<usize> {
+        let [_, _, _, _, size @ ..] =
+            *self.bytes[self.start..self.end].first_chunk::<HEADER_BYTES>()?;
+        Some(u32::from_be_bytes(size) as usize)
+    }
+
+    /// Gives back the memory that holds nothing.
+    pub fn shrink(&mut self) {
+        self.bytes = self.bytes[self.start..self.end].to_vec();
+        (self.start, self.end) = (0, self.bytes.len());
+    }
+
     /// Room to read into. Report how much was read with [`Self::filled`].
     pub fn space(&mut self) -> &mut [u8] {
         if self.start > 0 {
