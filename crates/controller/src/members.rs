@@ -21,8 +21,10 @@ use drover_wire::membership::{Directions, Grant, Join, MembershipRequest, Public
 use crate::Error;
 use crate::engine::Engine;
 
+/// The controller's own certificate lasts no longer than this, nor than a node's.
 const OWN_LIFETIME_SECONDS: u32 = 7 * 24 * 3600;
-const OWN_RENEWAL: Duration = Duration::from_secs(3600);
+/// Also bounds how long it stays expired once the clock has been set forward.
+const OWN_RENEWAL: Duration = Duration::from_secs(600);
 
 /// A request for a certificate.
 pub enum Petition {
@@ -41,13 +43,14 @@ pub struct Members {
 
 impl Members {
     /// Makes the authority on first use, and gives this process the controller's identity.
-    pub fn open(store: &mut Store, controller: &Endpoint) -> Result<Self, Error> {
+    pub fn open(store: &mut Store, controller: &Endpoint, lifetime: u32) -> Result<Self, Error> {
+        let lifetime = lifetime.min(OWN_LIFETIME_SECONDS);
         let parts = store.authority(Authority::generate()?.to_parts())?;
         let authority = Arc::new(Authority::from_parts(parts)?);
-        let (grant, key) = own_certificate(&authority)?;
+        let (grant, key) = own_certificate(&authority, lifetime)?;
         let papers = Papers::new(controller.host.clone(), controller.port, grant, &key);
         let keyring = drover_link::use_keyring(Keyring::new(papers, None)?);
-        tokio::spawn(keep_own_certificate(Arc::clone(&authority), Arc::clone(&keyring)));
+        tokio::spawn(keep_own_certificate(Arc::clone(&authority), Arc::clone(&keyring), lifetime));
         let credentials = store.credentials()?.into_iter();
         let invitations = store.invitations()?.into_iter();
         let members = Self {
@@ -84,15 +87,19 @@ impl Members {
     }
 }
 
-fn own_certificate(authority: &Authority) -> Result<(Grant, Key), drover_trust::Error> {
+fn own_certificate(
+    authority: &Authority,
+    seconds: u32,
+) -> Result<(Grant, Key), drover_trust::Error> {
     let (member, key) = (Authority::new_member(Identity::controller())?, Key::generate()?);
-    Ok((authority.grant(member, key.public(), drover_trust::now(), OWN_LIFETIME_SECONDS)?, key))
+    Ok((authority.grant(member, key.public(), drover_trust::now(), seconds)?, key))
 }
 
-async fn keep_own_certificate(authority: Arc<Authority>, keyring: Arc<Keyring>) {
+async fn keep_own_certificate(authority: Arc<Authority>, keyring: Arc<Keyring>, seconds: u32) {
     loop {
-        tokio::time::sleep(OWN_RENEWAL).await;
-        let renewed = own_certificate(&authority).and_then(|(new, key)| keyring.renew(new, &key));
+        tokio::time::sleep(OWN_RENEWAL.min(Duration::from_secs(seconds.into()) / 10)).await;
+        let renewed =
+            own_certificate(&authority, seconds).and_then(|(new, key)| keyring.renew(new, &key));
         if let Err(error) = renewed {
             tracing::error!("cannot renew the controller's certificate: {error}");
         }

@@ -21,7 +21,9 @@ pub async fn serve(config: Config) -> Result<(), Error> {
     let mut hang_up = signal(SignalKind::hangup())?;
     let mut store = Store::open(&config.state_dir.join("drover.db"))?;
     let members = match &config.listen {
-        Address::Tcp(endpoint) => Some(Members::open(&mut store, endpoint)?),
+        Address::Tcp(endpoint) => {
+            Some(Members::open(&mut store, endpoint, config.settings.certificate_lifetime)?)
+        }
         Address::Unix(_) => None,
     };
     let engine =

@@ -61,6 +61,7 @@ fn certificates_renew_under_a_running_job_and_one_that_lapsed_is_refused() {
     let attached = hosts.spawn_as(USER, "login", "srun -w n1 sh -c './gate a; echo done'");
     hosts.files.await_gate("a");
     hosts.stop_daemon("n2", Signal::TERM);
+    // The controller's first certificate is older than these, and lasts as long.
     await_time(["login", "n1", "n2"].map(|node| expiry(&hosts, node)).into_iter().max().unwrap());
 
     assert_eq!(hosts.output("login", "srun -w n1 uname -n"), "n1");
