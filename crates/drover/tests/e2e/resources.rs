@@ -61,6 +61,20 @@ fn the_peak_of_a_short_job_counts_its_processes_together_and_no_page_cache() {
 }
 
 #[test]
+fn the_peak_of_a_task_is_its_own_and_not_its_supervisors() {
+    let cluster = cluster_with_hold();
+    // A supervisor holds the script, and its children start in its memory.
+    let padding = "head -c 12M /dev/zero | tr '\\0' '#'";
+    cluster.output(&format!("{{ echo '#!/bin/sh'; echo exit; {padding}; }} >long.sh"));
+    let small = cluster.submit("long.sh");
+    assert_eq!(cluster.finish(small, "State"), "COMPLETED");
+    cluster.output("srun -n2 ./hold 200 true");
+    let peaks = [format!("{small}.batch"), format!("{}.0", small + 1)];
+    let peaks = peaks.map(|step| peak_megabytes(&cluster, &step));
+    assert!(peaks[0] < 8 && (200..230).contains(&peaks[1]), "{peaks:?}");
+}
+
+#[test]
 fn the_cpu_time_of_an_orphan_is_counted() {
     let cluster = Cluster::start();
     cluster.script(

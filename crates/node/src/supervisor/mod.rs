@@ -76,6 +76,7 @@ struct Supervisor {
     tools: Tools,
     listener: Watched<UnixListener>,
     child_signals: Watched<OwnedFd>,
+    own_peak: process::OwnPeak,
     _child_reports: Watched<OwnedFd>,
     callers: HashMap<usize, Connection>,
     calls: usize,
@@ -111,6 +112,7 @@ impl Supervisor {
                 limits,
                 directory,
             },
+            own_peak: process::OwnPeak::default(),
             callers: HashMap::new(),
             calls: 0,
             agent: None,
@@ -147,7 +149,7 @@ impl Supervisor {
             Source::Agent => drop(self.hear_agent()),
             Source::Children => {
                 process::acknowledge_signals(&self.child_signals);
-                while let Some(death) = process::reap() {
+                while let Some(death) = process::reap(&mut self.own_peak) {
                     if let Some(part) = &mut self.part {
                         part.child_died(&mut self.tools, death);
                     }

@@ -13,6 +13,8 @@ use crate::proctrack::Pid;
 const RESOURCES: usize = 16;
 const UNLIMITED: u64 = u64::MAX;
 const BLOCK_BYTES: u64 = 512;
+/// The kernel's count of resident pages lags behind the truth.
+const COUNTING_ERROR_BYTES: u64 = 1 << 20;
 
 /// The soft and hard limit of each resource, as a child inherits them.
 pub struct Limits([[u64; 2]; RESOURCES]);
@@ -36,6 +38,8 @@ pub fn become_supervisor() -> io::Result<(OwnedFd, Limits)> {
     // Fails only if we lead a session already.
     let _ = rustix::process::setsid();
     rustix::thread::set_name(c"drover-step")?;
+    // A task could reach any other directory through /proc/self/cwd, past its parents' modes.
+    rustix::process::chdir("/")?;
     // Also with cgroups: reaping the orphans is how their usage is counted.
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     close_inherited_descriptors()?;
@@ -97,12 +101,31 @@ pub fn acknowledge_signals(child_signals: &OwnedFd) {
 pub struct Death {
     pub pid: Pid,
     pub exit: Exit,
-    /// With the descendants that it waited for. The peak is that of the largest among them.
+    /// With the descendants that it waited for. The peak is that of the largest among them, or 0
+    /// if it is too small to be told.
     pub usage: Usage,
 }
 
+/// The most memory that this process is known to have had.
+///
+/// A child starts in our memory, or in a copy, and the kernel carries that peak over `execve`. So a
+/// child's peak is its own only if it is higher than ours.
+#[derive(Default)]
+pub struct OwnPeak(u64);
+
+impl OwnPeak {
+    fn is_below(&mut self, bytes: u64) -> bool {
+        if bytes > self.0 {
+            let status = procfs::process::Process::myself().and_then(|us| us.status());
+            let kilobytes = status.ok().and_then(|status| status.vmhwm);
+            self.0 = kilobytes.map_or(0, |kilobytes| kilobytes * 1024 + COUNTING_ERROR_BYTES);
+        }
+        bytes > self.0
+    }
+}
+
 /// Collects one dead child, if there is any.
-pub fn reap() -> Option<Death> {
+pub fn reap(own_peak: &mut OwnPeak) -> Option<Death> {
     let mut status = 0;
     // SAFETY: the structure holds only integers, and both pointers are to live values.
     let (pid, used) = unsafe {
@@ -110,6 +133,7 @@ pub fn reap() -> Option<Death> {
         (libc::wait4(-1, &mut status, libc::WNOHANG | libc::__WALL, &mut used), used)
     };
     let micros = |time: libc::timeval| time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64;
+    let peak = used.ru_maxrss as u64 * 1024;
     Some(Death {
         pid: Pid::from_raw(pid.max(0))?,
         exit: match libc::WIFSIGNALED(status) {
@@ -119,7 +143,7 @@ pub fn reap() -> Option<Death> {
         usage: Usage {
             user_micros: micros(used.ru_utime),
             system_micros: micros(used.ru_stime),
-            peak_memory_bytes: used.ru_maxrss as u64 * 1024,
+            peak_memory_bytes: if own_peak.is_below(peak) { peak } else { 0 },
             major_faults: used.ru_majflt as u64,
             read_bytes: used.ru_inblock as u64 * BLOCK_BYTES,
             written_bytes: used.ru_oublock as u64 * BLOCK_BYTES,
