@@ -5,6 +5,7 @@ pub mod bpf;
 mod diagnose;
 mod interconnect;
 mod lease;
+mod litter;
 pub mod pmi;
 pub mod proctrack;
 pub mod supervisor;

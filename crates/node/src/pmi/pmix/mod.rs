@@ -9,7 +9,7 @@ mod library;
 pub(super) mod protocol;
 mod server;
 
-use std::fs::{self, DirBuilder};
+use std::fs::DirBuilder;
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::OwnedFd;
@@ -46,10 +46,7 @@ enum State {
 /// Removes what the server and the ranks left in the supervisor's `directory`. The container must
 /// be empty. No link in there is followed.
 pub(crate) fn remove_scratch(directory: &Path) -> io::Result<()> {
-    match fs::remove_dir_all(directory.join(SCRATCH)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        result => result,
-    }
+    crate::litter::remove(&directory.join(SCRATCH))
 }
 
 impl Pmix {
