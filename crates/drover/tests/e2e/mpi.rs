@@ -95,6 +95,29 @@ fn an_mpich_rank_that_aborts_or_dies_ends_the_step_with_its_code() {
     one_rank_ends_the_step("mpich");
 }
 
+fn refuses_spawning_and_names(library: &str) {
+    let Some(cluster) = with_ring(library) else { return };
+    let program = source("tests/mpi/dynamic.c");
+    cluster.output(&format!("mpicc.{library} -o dynamic '{}'", program.display()));
+    for call in ["publish", "lookup"] {
+        assert_eq!(sorted(&cluster, &format!("srun -N2 ./dynamic {call}")), "failed\nfailed");
+    }
+    assert_eq!(sorted(&cluster, "srun ./dynamic spawn"), "failed");
+    let fatal = cluster.run(&format!("{MPICH}; srun -N2 ./dynamic spawn fatal"));
+    assert_eq!(fatal.stdout, "");
+    fatal.failed_saying("aborted MPI");
+}
+
+#[test]
+fn open_mpi_gets_an_error_for_spawning_and_for_names() {
+    refuses_spawning_and_names("openmpi");
+}
+
+#[test]
+fn mpich_gets_an_error_for_spawning_and_for_names() {
+    refuses_spawning_and_names("mpich");
+}
+
 #[test]
 fn a_missing_libpmix_is_named_and_troubles_no_other_step() {
     let Some(cluster) = with_ring("openmpi") else { return };
