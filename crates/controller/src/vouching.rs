@@ -22,7 +22,14 @@ const ANYONE: Caller = Caller { uid: u32::MAX, is_administrator: false };
 
 /// Answered whoever asks.
 fn is_public(request: &Request) -> bool {
-    matches!(request, Request::List(_) | Request::Cluster | Request::Explain(_) | Request::Wait(_))
+    matches!(
+        request,
+        Request::List(_)
+            | Request::Cluster
+            | Request::Explain(_)
+            | Request::Wait(_)
+            | Request::Switch
+    )
 }
 
 impl Engine {
@@ -92,6 +99,7 @@ impl Engine {
             Request::Script(job) => resolves_here(job),
             Request::Follow(follow) => is_here(follow.run.job),
             Request::Route(step) => is_here(step.run.job),
+            Request::RefreshTraffic(run) | Request::Traffic { run, .. } => is_here(run.job),
             Request::Release { job, .. } => is_here(*job),
             Request::Sample { job, .. } => all_here(job.as_slice()),
             // A changed job could be requeued to write any file of any other node.

@@ -234,6 +234,7 @@ fn a_compute_node_never_speaks_for_an_administrator() {
         let here = hosts.submit_as(uid, &format!("-w n1 --wrap 'srun ./gate here{uid}'"));
         let there = hosts.submit_as(uid, &format!("-w n2 --wrap './gate there{uid}'"));
         hosts.files.await_gate(&format!("here{uid}"));
+        hosts.files.await_gate(&format!("there{uid}"));
         for command in [
             "sbatch --wrap true".to_owned(),
             "srun true".to_owned(),
@@ -245,6 +246,8 @@ fn a_compute_node_never_speaks_for_an_administrator() {
             format!("scancel -u {uid}"),
             format!("srun --jobid={there} --overlap true"),
             format!("scontrol write batch_script {there} -"),
+            format!("sbcast -j {there} gate copy"),
+            format!("drover net {there}"),
             format!("scontrol update JobId={here} StdOut=/dev/null"),
         ] {
             hosts.run_as(uid, "n1", &command).failed_saying("on compute node n1 an administrator");
@@ -252,6 +255,8 @@ fn a_compute_node_never_speaks_for_an_administrator() {
         hosts.run_as(uid, "n1", &format!("scancel {users}")).failed_saying("belongs to");
         let step = format!("srun --jobid={here} --overlap uname -n");
         assert_eq!(hosts.run_as(uid, "n1", &step).succeeded(), "n1");
+        hosts.run_as(uid, "n1", &format!("drover net {here} && drover switch")).succeeded();
+        hosts.run_as(uid, "n1", &format!("sbcast -j {here} gate /dev/shm/{uid}")).succeeded();
         hosts.run_as(uid, "n1", &format!("scancel {here}")).succeeded();
         hosts.await_state(here, "CANCELLED");
     }
