@@ -98,7 +98,7 @@ impl Spool {
 
     /// A supervisor that is still alive, and has no work, exits when it finds this done.
     pub fn remove_supervisor(&self, supervisor: SupervisorId) {
-        let _ = fs::remove_dir_all(self.directory_of(supervisor));
+        let _ = crate::litter::remove(&self.directory_of(supervisor));
     }
 
     pub fn supervisors(&self) -> io::Result<Vec<SupervisorId>> {
