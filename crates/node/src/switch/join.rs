@@ -1,18 +1,16 @@
 //! A supervisor's stay in a job's namespaces. Whatever it starts or opens meanwhile is inside.
 
-use std::io::{self, IoSliceMut, Write};
-use std::mem::MaybeUninit;
+use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::Duration;
 
 use drover_model::Bytes;
 use minicbor::{CborLen, Decode, Encode};
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
-use super::keeper::{DESCRIPTORS, JOIN};
+use super::keeper::JOIN;
 use super::namespaces::Namespaces;
-use super::{devices, doing};
+use super::{descriptors, devices, doing};
 
 /// A load takes milliseconds. This is less than an agent waits for a supervisor's answer.
 const LOAD_PATIENCE: Duration = Duration::from_secs(20);
@@ -60,23 +58,16 @@ impl Ticket {
 }
 
 fn fetch(socket: &Path) -> io::Result<Vec<OwnedFd>> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS))];
-    let (mut rights, mut text) = (RecvAncillaryBuffer::new(&mut space), [0; 1024]);
-    let mut ask = || {
+    let ask = || {
         let mut keeper = drover_wire::socket::connect(socket)?;
         keeper.set_read_timeout(Some(LOAD_PATIENCE))?;
         keeper.write_all(&[JOIN])?;
-        let (buffers, flags) = (&mut [IoSliceMut::new(&mut text)], RecvFlags::CMSG_CLOEXEC);
-        let receive = || rustix::net::recvmsg(&keeper, buffers, &mut rights, flags);
-        match rustix::io::retry_on_intr(receive)?.bytes {
-            0 => Err(io::Error::from(io::ErrorKind::UnexpectedEof)),
-            length => Ok(length),
-        }
+        descriptors::receive(&keeper)
     };
-    let length = ask().map_err(doing("hear from the network's keeper"))?;
-    match rights.drain().next() {
-        Some(RecvAncillaryMessage::ScmRights(descriptors)) => Ok(descriptors.collect()),
-        _ => Err(io::Error::other(String::from_utf8_lossy(&text[..length]))),
+    match ask().map_err(doing("hear from the network's keeper"))? {
+        (_, descriptors) if !descriptors.is_empty() => Ok(descriptors),
+        (text, _) if text.is_empty() => Err(io::Error::other("the network's keeper has died")),
+        (text, _) => Err(io::Error::other(String::from_utf8_lossy(&text))),
     }
 }
 

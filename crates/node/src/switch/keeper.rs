@@ -1,15 +1,17 @@
 //! The keeper: the process that loads one table on one node, and holds it until it is unloaded.
 //!
-//! Its standard input is its listening socket, and its standard output keeps the host's firewall
-//! table in being. A caller sends one byte. The keeper takes no call before the load has ended,
-//! well or badly, and needs no agent for any of this.
+//! It is started before it is needed, and waits on its standard input for its directory, its
+//! listening socket, and the descriptor that keeps the host's firewall table in being. A caller
+//! sends one byte. The keeper takes no call before the load has ended, well or badly, and needs no
+//! agent for any of this.
 
+use std::ffi::OsStr;
 use std::fs;
-use std::io::{self, IoSlice, Read, Write};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -17,26 +19,22 @@ use drover_model::{NetworkHolder, NetworkTable, Shared};
 use drover_wire::frame::FrameBuffer;
 use minicbor::{CborLen, Decode, Encode};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 
 use super::loaded::Loaded;
-use super::names;
-use super::namespaces::Namespaces;
 use super::resolver::Relay;
 use super::vxlan::Vxlan;
+use super::{descriptors, names};
 
-/// The binary's hidden first argument. The keeper's directory follows.
+/// The binary's hidden first argument.
 pub const COMMAND: &str = "__network";
 
 pub(super) const SOCKET: &str = "socket";
 pub(super) const CHARGE: &str = "table";
 
-/// Answered with [`DESCRIPTORS`] descriptors, or with the reason why the load failed.
+/// Answered with the namespaces and then the firewall table, or with why the load failed.
 pub(super) const JOIN: u8 = b'J';
 /// Answered with one byte, once the table is unloaded.
 pub(super) const UNLOAD: u8 = b'U';
-/// The namespaces, and the host's firewall table.
-pub(super) const DESCRIPTORS: usize = Namespaces::COUNT + 1;
 
 /// How often it checks that its node has not been deleted.
 const ORPHAN_CHECK: Duration = Duration::from_secs(20);
@@ -62,9 +60,7 @@ impl Charge {
 }
 
 pub fn main() -> ExitCode {
-    let directory = std::env::args_os().nth(2).map(PathBuf::from);
-    let directory = directory.ok_or_else(|| io::Error::other("only an agent starts a keeper"));
-    match directory.and_then(|directory| serve(&directory)) {
+    match serve() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             let _ = writeln!(io::stderr(), "drover keeper {}: {error}", std::process::id());
@@ -73,11 +69,16 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn serve(directory: &Path) -> io::Result<()> {
+fn serve() -> io::Result<()> {
     // Fails only if we lead a session already.
     let _ = rustix::process::setsid();
+    rustix::thread::set_name(c"drover-spare")?;
+    let (directory, given) = descriptors::receive(io::stdin())?;
+    // With none, the agent has gone and had no work for us.
+    let Ok([listener, firewall]) = <[OwnedFd; 2]>::try_from(given) else { return Ok(()) };
+    let (directory, listener) =
+        (Path::new(OsStr::from_bytes(&directory)), UnixListener::from(listener));
     rustix::thread::set_name(c"drover-network")?;
-    let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     set_socket_timeout(&listener, Timeout::Recv, Some(ORPHAN_CHECK))?;
     let kept = load(directory);
     let mut unloader = None;
@@ -86,7 +87,7 @@ fn serve(directory: &Path) -> io::Result<()> {
         let mut wish = [0];
         let _ = caller.set_read_timeout(Some(CALLER_PATIENCE)).and(caller.read_exact(&mut wish));
         match (wish[0], &kept) {
-            (JOIN, Ok(kept)) => drop(admit(&caller, kept)),
+            (JOIN, Ok(kept)) => drop(admit(&caller, kept, &firewall)),
             (JOIN, Err(error)) => drop(caller.write_all(error.to_string().as_bytes())),
             (UNLOAD, _) => unloader = Some(caller),
             _ => {}
@@ -118,12 +119,7 @@ fn load(directory: &Path) -> io::Result<Loaded> {
     }
 }
 
-fn admit(caller: &UnixStream, loaded: &Loaded) -> rustix::io::Result<usize> {
-    let firewall = io::stdout();
-    let namespaces = loaded.namespaces.0.iter().map(AsFd::as_fd);
-    let descriptors: Vec<BorrowedFd<'_>> = namespaces.chain([firewall.as_fd()]).collect();
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS))];
-    let mut rights = SendAncillaryBuffer::new(&mut space);
-    rights.push(SendAncillaryMessage::ScmRights(&descriptors));
-    rustix::net::sendmsg(caller, &[IoSlice::new(&[JOIN])], &mut rights, SendFlags::NOSIGNAL)
+fn admit(caller: &UnixStream, loaded: &Loaded, firewall: &OwnedFd) -> io::Result<()> {
+    let all = loaded.namespaces.0.iter().chain([firewall]);
+    descriptors::send(caller, &[JOIN], &all.map(AsFd::as_fd).collect::<Vec<_>>())
 }

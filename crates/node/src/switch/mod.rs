@@ -10,6 +10,7 @@
 //! user, however that ends.
 
 mod adapters;
+mod descriptors;
 mod devices;
 mod firewall;
 mod join;

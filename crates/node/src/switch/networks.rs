@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::process::Stdio;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use drover_model::{NetworkHolder, NetworkTable, NodeName, RunId, Shared};
 use drover_wire::{frame, socket};
 
 use super::keeper::{self, CHARGE, Charge, SOCKET, UNLOAD};
-use super::{Ticket, firewall};
+use super::{Ticket, descriptors, firewall};
 use crate::at_path;
 
 /// Removing the firewall table holds up the writing of the next, so it waits for a lull.
@@ -25,6 +26,9 @@ pub struct Networks {
     keepers: BTreeMap<NetworkHolder, Keeper>,
     /// The table that the next keeper shares if it is still there, and the port that it guards.
     firewall: (Weak<OwnedFd>, u16),
+    /// A keeper with no table yet, which saves the next launch a process start. There is one only
+    /// after some job has had a network.
+    spare: Arc<Mutex<Option<UnixStream>>>,
 }
 
 #[derive(Default)]
@@ -50,7 +54,7 @@ impl Networks {
                 }
             }
         }
-        Self { directory, keepers, firewall: (Weak::new(), 0) }
+        Self { directory, keepers, firewall: (Weak::new(), 0), spare: Arc::default() }
     }
 
     fn directory_of(&self, holder: NetworkHolder) -> PathBuf {
@@ -101,16 +105,15 @@ impl Networks {
             socket::listen(&directory.join(SOCKET), 0o600)
         };
         let listener = prepare().map_err(at_path(&directory))?;
-        let mut child = tokio::process::Command::new("/proc/self/exe")
-            .arg0("drover")
-            .arg(keeper::COMMAND)
-            .arg(&directory)
-            .env_clear()
-            .stdin(OwnedFd::from(listener))
-            .stdout(firewall.try_clone()?)
-            .spawn()?;
-        tokio::spawn(async move { child.wait().await });
-        Ok(())
+        let engage = |keeper: UnixStream| {
+            let given = [listener.as_fd(), firewall.as_fd()];
+            descriptors::send(keeper, directory.as_os_str().as_encoded_bytes(), &given)
+        };
+        let spare = self.spare.lock().ok().and_then(|mut spare| spare.take());
+        match spare.map(engage) {
+            Some(Ok(())) => Ok(()),
+            _ => engage(spawn_keeper()?),
+        }
     }
 
     fn firewall(&mut self, port: u16) -> io::Result<Arc<OwnedFd>> {
@@ -142,14 +145,21 @@ impl Networks {
             return;
         };
         keeper.is_unloading = true;
-        let firewall = keeper.firewall.take();
+        let (firewall, spare) = (keeper.firewall.take(), self.spare.clone());
         tokio::spawn(async move {
             let unload = move || {
-                let _ = ask_to_unload(&directory);
+                let keeper = ask_to_unload(&directory);
                 done();
+                // The rest can wait for its exit, and would slow the end of the job.
+                let _ = keeper.and_then(|mut keeper| keeper.read(&mut [0]));
                 fs::remove_dir_all(&directory)
             };
             let _ = tokio::task::spawn_blocking(unload).await;
+            if let Ok(mut spare) = spare.lock()
+                && spare.is_none()
+            {
+                *spare = spawn_keeper().ok();
+            }
             tokio::time::sleep(FIREWALL_LINGER).await;
             tokio::task::spawn_blocking(move || drop(firewall));
         });
@@ -158,6 +168,20 @@ impl Networks {
     pub fn forget(&mut self, holder: NetworkHolder) {
         self.keepers.remove(&holder);
     }
+}
+
+/// It exits if the socket is closed before it has been given a table.
+fn spawn_keeper() -> io::Result<UnixStream> {
+    let (ours, theirs) = UnixStream::pair()?;
+    let mut child = tokio::process::Command::new("/proc/self/exe")
+        .arg0("drover")
+        .arg(keeper::COMMAND)
+        .env_clear()
+        .stdin(OwnedFd::from(theirs))
+        .stdout(Stdio::null())
+        .spawn()?;
+    tokio::spawn(async move { child.wait().await });
+    Ok(ours)
 }
 
 /// Returns the connection, which ends when the keeper has exited. A keeper that does not answer

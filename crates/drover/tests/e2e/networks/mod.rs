@@ -43,8 +43,10 @@ fn switch(hosts: &Hosts) -> Value {
     serde_json::from_str(&hosts.output("login", "drover switch --json")).unwrap()
 }
 
-/// The pids of the cluster's keepers.
+/// The pids of the cluster's keepers that have a table.
 fn keepers(hosts: &Hosts) -> Vec<i32> {
-    let processes = hosts.files.processes().into_iter();
-    processes.filter(|(_, words)| words.contains("__network")).map(|(pid, _)| pid).collect()
+    let is_keeper = |pid: &i32| {
+        std::fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"drover-network\n")
+    };
+    hosts.files.processes().into_iter().map(|(pid, _)| pid).filter(is_keeper).collect()
 }
