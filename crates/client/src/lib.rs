@@ -4,6 +4,7 @@
 //! of any daemon without doing anything twice.
 
 mod attach;
+mod checkpoints;
 mod cluster_dir;
 mod discover;
 mod patience;
@@ -18,6 +19,7 @@ use drover_wire::call::{Reply, Request};
 use drover_wire::frame::FrameError;
 
 pub use attach::{Attachment, Readers};
+pub use checkpoints::Saving;
 pub use cluster_dir::{ClusterDir, Daemon, host_name};
 pub use discover::Target;
 pub use patience::Patience;
@@ -40,6 +42,9 @@ pub enum Error {
         "the controller gave a reply that does not fit the request; run the same Drover release everywhere"
     )]
     UnexpectedReply,
+    /// A save or a restore has failed.
+    #[error("{0}")]
+    Checkpoint(String),
     #[error(transparent)]
     Io(#[from] io::Error),
 }

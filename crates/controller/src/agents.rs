@@ -8,6 +8,7 @@ use drover_model::{
 };
 use drover_wire::Address;
 use drover_wire::agent::{FromAgent, Hello, Launch, Order, Report, ToAgent, Welcome};
+use drover_wire::checkpoint::CheckpointOrder;
 use drover_wire::stream::StepSecret;
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -178,7 +179,15 @@ impl Engine {
                 let node = node.clone();
                 self.take_traffic(&node, *detail)
             }
-            FromAgent::Report(Report::Checkpoint(_)) => {}
+            FromAgent::Report(Report::Checkpoint(report)) => {
+                let result = report.error.map_or(Ok(report.bytes), Err);
+                self.cluster.checkpoint_answered(
+                    node,
+                    report.run,
+                    (report.number, report.phase),
+                    result,
+                )
+            }
             FromAgent::Heartbeat(heartbeat) => {
                 self.liveness.hear(node);
                 self.cluster.heartbeat(node, heartbeat);
@@ -219,6 +228,7 @@ impl Engine {
             self.cluster.node_disconnected(&agent.node);
         }
         self.waiting_steps.retain(|key| key.link != link);
+        self.watchers.retain(|key| key.link != link);
         self.lose_followers(link);
     }
 
@@ -275,6 +285,10 @@ impl Engine {
                 Order::EndRun { run, why, job }
             }
             NodeCommand::GrantLease { clock, seconds } => Order::GrantLease { clock, seconds },
+            NodeCommand::Checkpoint { run, number, directory, command } => {
+                let task = crate::checkpoints::task_of(command);
+                Order::Checkpoint(Box::new(CheckpointOrder { run, number, directory, task }))
+            }
             NodeCommand::LiftLease => Order::LiftLease,
             NodeCommand::SetSuspended { run, suspended } => Order::SetSuspended { run, suspended },
             NodeCommand::ForgetStep(step) => Order::ForgetStep(step),

@@ -121,6 +121,13 @@ impl Engine {
             Request::UpdatePartition { name, changes } => {
                 self.cluster.update_partition(caller, &name, &changes).map(|()| Reply::Done)
             }
+            Request::Checkpoint(request) => match self.operate_checkpoints(caller, id, *request) {
+                // The coordinator's record knows a request that has begun a save.
+                Ok(reply @ Reply::Saving { .. }) => {
+                    return self.queue_answer(session, reply, false);
+                }
+                result => result,
+            },
             Request::Reconfigure => {
                 caller.may_administer("reload the configuration").and_then(|()| self.reload())
             }
@@ -182,6 +189,7 @@ impl Engine {
 
     pub fn hung_up(&mut self, key: SessionKey) {
         self.waiting_steps.remove(key);
+        self.watchers.retain(|watcher| watcher != key);
         self.follower_hung_up(key);
     }
 }

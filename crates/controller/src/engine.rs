@@ -20,6 +20,7 @@ use tokio::sync::oneshot;
 
 use crate::agents::{Agents, LinkId};
 use crate::calls::{Answer, Query, SessionKey};
+use crate::checkpoints::Watchers;
 use crate::followers::Followers;
 use crate::liveness::Liveness;
 use crate::mail::Mailer;
@@ -62,6 +63,7 @@ pub struct Engine {
     pub liveness: Liveness,
     pub followers: Followers,
     pub waiting_steps: WaitingSteps,
+    pub watchers: Watchers,
     pub samplings: Samplings,
     pub payloads: Payloads,
     pub receipts: Receipts,
@@ -94,8 +96,13 @@ fn clock() -> Timestamp {
 
 fn restore(store: &Store, settings: Settings, now: Timestamp) -> Result<Cluster, Error> {
     let live = store.live(now.minus_seconds(settings.min_job_age.into()))?;
-    let records =
-        Records { last_job: live.last_job, jobs: live.jobs, steps: live.steps, nodes: live.nodes };
+    let records = Records {
+        last_job: live.last_job,
+        jobs: live.jobs,
+        steps: live.steps,
+        nodes: live.nodes,
+        checkpoints: live.checkpoints,
+    };
     Ok(Cluster::restore(settings, records, now))
 }
 
@@ -130,6 +137,7 @@ impl Engine {
             liveness: Liveness::starting_now(),
             followers: Followers::default(),
             waiting_steps: WaitingSteps::default(),
+            watchers: Watchers::default(),
             samplings: Samplings::default(),
             payloads: Payloads::default(),
             mailer,
@@ -222,6 +230,8 @@ impl Engine {
             steps: &outbox.steps,
             nodes: &outbox.nodes,
             removed_nodes: &outbox.removed_nodes,
+            checkpoints: &outbox.checkpoints,
+            removed_checkpoints: &outbox.removed_checkpoints,
             events: &outbox.events,
             forgotten: &outbox.forgotten,
             blobs: &blobs,
@@ -252,6 +262,7 @@ impl Engine {
             }
         }
         self.tell_followers(&outbox);
+        self.tell_watchers(&outbox);
     }
 
     /// Puts the core back to what the store holds. Agents connect again and repeat their reports.

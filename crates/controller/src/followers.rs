@@ -99,6 +99,7 @@ const ONE_STEP: StepId = StepId::Numbered(0);
 impl Engine {
     /// Tells the follower how things stand, and keeps it if there is more to come.
     pub fn follow(&mut self, session: Session, Follow { run, step }: Follow) {
+        let run = step.map_or(run, |step| self.present_key(StepKey { run, step }).run);
         let (job, step_record) = match self.records_followed(run, step) {
             Ok(records) => records,
             Err(refusal) => return session.finish(Reply::Refused(refusal)),
@@ -193,6 +194,10 @@ impl Engine {
             }
         }
         for step in &outbox.steps {
+            // A restored step's owner has yet to come back, and may have been killed before the save.
+            if step.key.step != StepId::Batch && self.is_being_restored(step.key.run) {
+                self.followers.await_owner((step.key.run, Some(step.key.step)), self.now);
+            }
             let (run, reply) = (step.key.run, || Reply::Step(Box::new(step.clone())));
             let is_news =
                 step.ending.is_some() || step.parts.iter().all(|part| part.result.is_none());
@@ -278,6 +283,7 @@ impl Engine {
             // An owner inside the job cannot come back while it is frozen or its agent is away.
             let is_cut_off = |job: &Job| {
                 job.code() == StateCode::Suspended
+                    || self.cluster.is_held_still(job.id)
                     || job.nodes().any(|node| !self.cluster.is_responding(node))
             };
             if self

@@ -5,6 +5,7 @@
 
 mod agents;
 mod calls;
+mod checkpoints;
 mod commands;
 mod disclosure;
 mod engine;

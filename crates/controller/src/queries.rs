@@ -41,12 +41,15 @@ impl Engine {
             Request::Switch => Ok(Reply::Switch(self.cluster.switch_statuses().collect())),
             Request::Script(job) => self.script(caller, &job),
             Request::Explain(job) => self.explain(&job),
-            Request::Route(step) => self.route(caller, step),
+            Request::Route(step) => self.route(caller, self.present_key(step)),
             Request::Sample { job, host } => {
                 return self.sample(session, caller, job, host.as_deref());
             }
             Request::Traffic { run, after } => self.traffic(caller, run, after.as_ref()),
             Request::RefreshTraffic(run) => return self.refresh_traffic(session, caller, run),
+            Request::WatchCheckpoints { job, step } => {
+                return self.watch_checkpoints(session, caller, &job, step);
+            }
             Request::Wait(job) => return self.reply_once_finished(session, job, None),
             Request::Follow(follow) => {
                 match self.find_attempt(follow.run).and_then(|job| caller.may_control(&job)) {

@@ -96,7 +96,8 @@ impl Engine {
         };
         match request {
             Request::StartStep(step) => resolves_here(&step.job),
-            Request::Script(job) => resolves_here(job),
+            Request::Checkpoint(request) => resolves_here(&request.job),
+            Request::Script(job) | Request::WatchCheckpoints { job, .. } => resolves_here(job),
             Request::Follow(follow) => is_here(follow.run.job),
             Request::Route(step) => is_here(step.run.job),
             Request::RefreshTraffic(run) | Request::Traffic { run, .. } => is_here(run.job),

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use drover_core::{Caller, Outbox, StepStart};
 use drover_model::limits::SPEC_BYTES;
-use drover_model::{JobId, JobRef, RefusalKind, StepKey, StepSpec};
+use drover_model::{JobId, JobRef, RefusalKind, RequestToken, StepKey, StepSpec};
 use drover_wire::call::{Reply, RequestId, StepRequest};
 
 use crate::calls::{Session, SessionKey};
@@ -63,6 +63,9 @@ impl Engine {
         wanted: StepRequest,
     ) {
         let StepRequest { job, spec, payload, immediate } = wanted;
+        if let Some(key) = self.step_started_by(caller, &job, request) {
+            return self.queue_answer(session, Reply::StepStarted(key), true);
+        }
         let payload = match check_size("step's options", minicbor::len(&spec), SPEC_BYTES)
             .and_then(|()| pack(&payload))
         {
@@ -74,6 +77,9 @@ impl Engine {
         else {
             return;
         };
+        if self.cluster.is_held_still(job) {
+            return self.waiting_steps.add(job, step);
+        }
         if immediate {
             let obstacle = match &notice {
                 Reply::StepWaiting { holders } if holders.is_empty() => {
@@ -108,15 +114,20 @@ impl Engine {
                 return Some((step, job, Reply::StepWaiting { holders }));
             }
             Ok(StepStart::LacksWindow(job)) => return Some((step, job, Reply::StepAwaitsWindow)),
+            Ok(StepStart::Paused(job)) => {
+                return Some((step, job, Reply::StepWaiting { holders: Vec::new() }));
+            }
             Ok(StepStart::Started(key)) => {
                 let family = self.cluster.job(key.run.job).map_or(key.run.job, |job| job.family());
                 self.turn.blobs.extend(step.payload.blobs.map(|blob| (family, blob)));
-                self.receipts.add(
-                    step.request,
-                    step.caller.uid,
-                    &Reply::StepStarted(key),
-                    self.now,
-                );
+                if !self.cluster.note_step_request(RequestToken(step.request.0), key) {
+                    self.receipts.add(
+                        step.request,
+                        step.caller.uid,
+                        &Reply::StepStarted(key),
+                        self.now,
+                    );
+                }
                 Reply::StepStarted(key)
             }
             Err(refusal) => Reply::Refused(refusal),
@@ -131,7 +142,8 @@ impl Engine {
             .jobs
             .iter()
             .map(|job| job.id)
-            .chain(outbox.steps.iter().map(|step| step.key.run.job));
+            .chain(outbox.steps.iter().map(|step| step.key.run.job))
+            .chain(outbox.checkpoints.iter().map(|record| record.job));
         let waiting =
             outbox.frees_windows.then_some(&self.waiting_steps.by_job).into_iter().flatten();
         let wants_network = |step: &WantedStep| step.spec.resources.network.is_some();

@@ -5,6 +5,7 @@ use drover_model::{
 };
 
 use crate::Outbox;
+use crate::checkpoint::CheckpointTable;
 use crate::job::JobTable;
 use crate::node::NodeTable;
 use crate::schedule::{FirstComeFirstServed, Scheduler};
@@ -17,6 +18,7 @@ pub struct Cluster {
     pub(crate) steps: StepTable,
     pub(crate) nodes: NodeTable,
     pub(crate) ledger: Ledger,
+    pub(crate) checkpoints: CheckpointTable,
     pub(crate) scheduler: Scheduler,
     pub(crate) outbox: Outbox,
     /// The time of the command in hand.
@@ -33,6 +35,7 @@ pub struct Records {
     /// The steps that have not ended.
     pub steps: Vec<Step>,
     pub nodes: Vec<Node>,
+    pub checkpoints: Vec<drover_model::Checkpoints>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -62,9 +65,11 @@ impl Caller {
 impl Cluster {
     /// Every node starts out as not responding.
     pub fn restore(settings: Settings, records: Records, now: Timestamp) -> Self {
+        let jobs = JobTable::restore(records.jobs, records.last_job);
         let mut cluster = Self {
             nodes: NodeTable::restore(records.nodes, &settings),
-            jobs: JobTable::restore(records.jobs, records.last_job),
+            checkpoints: CheckpointTable::restore(records.checkpoints, |id| jobs.get(id).is_some()),
+            jobs,
             steps: StepTable::restore(records.steps),
             scheduler: Scheduler::new(Box::new(FirstComeFirstServed)),
             ledger: Ledger::new(now),
@@ -89,17 +94,21 @@ impl Cluster {
         while let Some(key) = self.steps.due(self.now) {
             self.stop_step(key, drover_model::Outcome::TimedOut);
         }
+        self.settle_checkpoints();
         while let Some(id) = self.jobs.due(self.now) {
             self.wake(id);
         }
         self.schedule();
+        self.settle_checkpoints();
         self.forget_finished_jobs();
+        self.remove_orphaned_images();
     }
 
     /// When `settle` next has something to do, if no command comes first.
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let forgetting = self.jobs.longest_finished().map(|(ended, _)| self.forgetting_time(ended));
-        [self.jobs.next_deadline(), self.steps.next_deadline(), forgetting]
+        let saving = self.checkpoints.next_alarm().map(|(at, _)| at);
+        [saving, self.jobs.next_deadline(), self.steps.next_deadline(), forgetting]
             .into_iter()
             .flatten()
             .min()
@@ -109,6 +118,7 @@ impl Cluster {
         let mut outbox = std::mem::take(&mut self.outbox);
         outbox.jobs = self.jobs.take_changed();
         outbox.steps = self.steps.take_changed();
+        (outbox.checkpoints, outbox.removed_checkpoints) = self.checkpoints.take_changed();
         outbox.nodes = self.nodes.take_changed();
         outbox
     }

@@ -4,6 +4,7 @@
 //! [`Cluster::take_outbox`]. The caller stores the records and events in one transaction, and only
 //! then replies or performs an effect. If that fails, it builds a new [`Cluster`] from the store.
 
+mod checkpoint;
 mod cluster;
 mod job;
 mod node;
@@ -14,5 +15,5 @@ mod switch;
 
 pub use cluster::{Caller, Cluster, Records};
 pub use job::{Acted, Forecast, NewJob};
-pub use outbox::{Effect, NodeCommand, Outbox};
+pub use outbox::{CheckpointCommand, Effect, NodeCommand, Outbox};
 pub use step::StepStart;

@@ -1,8 +1,8 @@
 //! What the core asks its caller to store and to do.
 
 use drover_model::{
-    Bytes, Event, Job, JobId, MailEvent, Node, NodeName, Outcome, RunId, SignalTarget, Step,
-    StepKey,
+    Bytes, Checkpoints, Event, Image, Job, JobId, MailEvent, Node, NodeName, Outcome, RunId,
+    SignalTarget, Step, StepId, StepKey,
 };
 
 #[derive(Debug, Default)]
@@ -12,6 +12,8 @@ pub struct Outbox {
     pub steps: Vec<Step>,
     pub nodes: Vec<Node>,
     pub removed_nodes: Vec<NodeName>,
+    pub checkpoints: Vec<Checkpoints>,
+    pub removed_checkpoints: Vec<JobId>,
     pub events: Vec<Event>,
     /// Jobs and arrays that can never run again, so that their payloads can go.
     pub forgotten: Vec<JobId>,
@@ -40,6 +42,21 @@ pub enum NodeCommand {
     ForgetRun(RunId),
     GrantLease { clock: u64, seconds: u32 },
     LiftLease,
+    Checkpoint { run: RunId, number: u32, directory: Bytes, command: CheckpointCommand },
+}
+
+/// `drover_wire::checkpoint` says what each asks of the node.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum CheckpointCommand {
+    Freeze(Box<Job>),
+    Dump,
+    Flush,
+    Seal(Box<Image>),
+    Continue,
+    Prune { keep: Vec<u32> },
+    Restore { job: Box<Job>, saved: RunId },
+    Resume,
+    Signal { signal: u8, steps: Vec<StepId> },
 }
 
 impl Outbox {
@@ -48,6 +65,8 @@ impl Outbox {
         self.steps.append(&mut later.steps);
         self.nodes.append(&mut later.nodes);
         self.removed_nodes.append(&mut later.removed_nodes);
+        self.checkpoints.append(&mut later.checkpoints);
+        self.removed_checkpoints.append(&mut later.removed_checkpoints);
         self.events.append(&mut later.events);
         self.forgotten.append(&mut later.forgotten);
         self.effects.append(&mut later.effects);

@@ -10,7 +10,7 @@ use drover_model::JobRef;
 
 use crate::output::{note, shown};
 use crate::site::Site;
-use crate::{daemon, doctor, local, net, site, status, switch, why};
+use crate::{checkpoints, daemon, doctor, local, net, site, status, switch, why};
 
 /// A workload manager for Linux clusters that runs Slurm's job scripts
 #[derive(Parser)]
@@ -62,6 +62,27 @@ enum Command {
         /// Print one JSON object
         #[arg(long)]
         json: bool,
+    },
+    /// Move a running job to other nodes, and return once it runs there
+    Migrate {
+        #[command(flatten)]
+        place: Place,
+        #[command(flatten)]
+        options: checkpoints::MigrateOptions,
+    },
+    /// Keep new jobs off nodes and, with --vacate, move their jobs away
+    Drain {
+        #[command(flatten)]
+        place: Place,
+        #[command(flatten)]
+        options: checkpoints::DrainOptions,
+    },
+    /// List a job's checkpoints
+    Checkpoints {
+        #[command(flatten)]
+        place: Place,
+        #[command(flatten)]
+        options: checkpoints::ListOptions,
     },
     /// Say what this machine can and cannot do, and the remedy
     Doctor(HostFile),
@@ -232,6 +253,9 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Switch { place, json } => switch::print(&place.client()?, json)?,
         Command::Why { place, job } => why::print(&place.client()?, job)?,
         Command::Net { place, options } => net::print(&place.client()?, options)?,
+        Command::Migrate { place, options } => checkpoints::migrate(&place.client()?, &options)?,
+        Command::Drain { place, options } => return checkpoints::drain(&place.client()?, &options),
+        Command::Checkpoints { place, options } => checkpoints::list(&place.client()?, &options)?,
         Command::Doctor(host) => {
             // With no home there is no cluster to look at, but there is still a machine.
             let door = if host.config.is_some() {

@@ -20,14 +20,19 @@ pub fn controller(dir: &ClusterDir) -> anyhow::Result<()> {
     rustix::process::umask(Mode::from_raw_mode(0o077));
     raise_descriptor_limit()?;
     let own = dir.clone();
-    let settings = Shape::saved(dir)?.settings(&files::configuration(dir))?;
+    let images = dir.path().join("checkpoints");
+    let complete = move |mut settings: drover_model::Settings| {
+        settings.checkpoint_dir.get_or_insert_with(|| images.as_path().into());
+        settings
+    };
+    let settings = complete(Shape::saved(dir)?.settings(&files::configuration(dir))?);
     Ok(drover_controller::run(drover_controller::Config {
         state_dir: dir.controller(),
         settings,
         door: dir.door(),
         listen: address(dir, &Daemon::Controller),
         read_settings: Box::new(move || {
-            configuration::read_again(&own).map_err(|error| format!("{error:#}"))
+            configuration::read_again(&own).map(&complete).map_err(|error| format!("{error:#}"))
         }),
     })?)
 }

@@ -1,6 +1,7 @@
 //! The one binary. Its name or first argument picks a Slurm command, a step's supervisor or a
 //! native command. The first two are on every job's path, so nothing is set up before them.
 
+mod checkpoints;
 mod cli;
 mod daemon;
 mod doctor;

@@ -245,6 +245,9 @@ pub enum SaveSequel {
         #[n(1)]
         away: bool,
     },
+    /// The job is queued at once, and that counts against its restarts.
+    #[n(4)]
+    CarryOn,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

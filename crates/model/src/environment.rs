@@ -110,7 +110,13 @@ impl Environment {
                 self.describe_job(job, cluster);
                 let tasks_per_node = repeat_counts(step.parts.iter().map(|part| part.ranks.len()));
                 self.set_each(&["SLURM_STEP_ID", "SLURM_STEPID"], number);
-                self.set("SLURM_STEP_NODELIST", hostlist::compress(step.nodes()));
+                // A restored job goes on knowing its nodes by their first names.
+                let own = hostlist::compress(job.nodes().map(|node| job.inner_name(node)));
+                self.set_each(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"], own);
+                self.set(
+                    "SLURM_STEP_NODELIST",
+                    hostlist::compress(step.nodes().map(|node| job.inner_name(node))),
+                );
                 let (nodes, tasks) = (step.parts.len().to_string(), step.task_count().to_string());
                 self.set("SLURM_STEP_NUM_NODES", &nodes);
                 self.set("SLURM_STEP_NUM_TASKS", &tasks);
@@ -160,6 +166,7 @@ impl Environment {
         self.set("SLURM_SUBMIT_HOST", &spec.submit_host);
         self.set_or_remove("SLURM_JOB_ACCOUNT", spec.account.clone());
         self.set_or_remove("SLURM_JOB_QOS", spec.qos.clone());
+        self.set_or_remove("DROVER_CHECKPOINT_DIR", job.own_checkpoint_dir());
         self.set_number("SLURM_RESTART_COUNT", (job.attempt > 0).then_some(job.attempt));
         self.set_number("SLURM_JOB_START_TIME", job.run().map(|run| run.started.seconds()));
         self.set_number("SLURM_JOB_END_TIME", job.limit_expires().map(|end| end.seconds()));

@@ -1,6 +1,6 @@
 //! Writing.
 
-use drover_model::{Digest, Event, Job, JobId, Node, NodeName, Step, Timestamp};
+use drover_model::{Checkpoints, Digest, Event, Job, JobId, Node, NodeName, Step, Timestamp};
 use minicbor::Encode;
 use rusqlite::{Transaction, params};
 
@@ -14,6 +14,8 @@ pub struct Commit<'a> {
     pub nodes: &'a [Node],
     /// Removed before `nodes` are written.
     pub removed_nodes: &'a [NodeName],
+    pub checkpoints: &'a [Checkpoints],
+    pub removed_checkpoints: &'a [JobId],
     pub events: &'a [Event],
     pub traffic: &'a [drover_model::TrafficDetail],
     /// Each with the job or array that uses it.
@@ -44,6 +46,8 @@ impl Commit<'_> {
             && self.steps.is_empty()
             && self.nodes.is_empty()
             && self.removed_nodes.is_empty()
+            && self.checkpoints.is_empty()
+            && self.removed_checkpoints.is_empty()
             && self.events.is_empty()
             && self.traffic.is_empty()
             && self.forgotten.is_empty()
@@ -121,6 +125,16 @@ fn write_records(transaction: &Transaction<'_>, commit: &Commit<'_>) -> rusqlite
     let mut statement = transaction.prepare_cached("INSERT INTO events VALUES (?, ?)")?;
     for event in commit.events {
         statement.execute(params![job_number(event.run.job), encode(event)?])?;
+    }
+    for record in commit.checkpoints {
+        transaction
+            .prepare_cached("INSERT OR REPLACE INTO checkpoints VALUES (?, ?)")?
+            .execute(params![job_number(record.job), encode(record)?])?;
+    }
+    for &job in commit.removed_checkpoints {
+        transaction
+            .prepare_cached("DELETE FROM checkpoints WHERE job = ?")?
+            .execute([job_number(job)])?;
     }
     for name in commit.removed_nodes {
         transaction.prepare_cached("DELETE FROM nodes WHERE name = ?")?.execute([&**name])?;

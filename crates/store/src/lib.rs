@@ -50,6 +50,7 @@ pub struct Live {
     pub jobs: Vec<Job>,
     pub steps: Vec<Step>,
     pub nodes: Vec<Node>,
+    pub checkpoints: Vec<drover_model::Checkpoints>,
 }
 
 /// The reply to a request that changed something, kept so that a retry changes nothing more.

@@ -12,7 +12,7 @@ pub const IS_LATEST: &str = "NOT EXISTS (SELECT 1 FROM jobs AS later WHERE later
 
 impl Store {
     /// Includes the jobs that finished since the given time and, so that the core gets to let
-    /// them go, those whose blobs are still kept.
+    /// them go, those whose blobs or checkpoints are still kept.
     pub fn live(&self, finished_since: Timestamp) -> Result<Live, Error> {
         let mut jobs: Vec<Job> =
             self.records(&format!("SELECT record FROM jobs WHERE ended = {NOT_ENDED}"), [])?;
@@ -24,7 +24,7 @@ impl Store {
         let finished = format!(
             "SELECT record FROM jobs WHERE ended < {NOT_ENDED} AND {IS_LATEST} AND id IN (
                 SELECT * FROM (SELECT id FROM jobs WHERE ended >= ? AND ended < {NOT_ENDED} ORDER BY ended DESC LIMIT ?)
-                UNION SELECT family FROM blob_uses)"
+                UNION SELECT family FROM blob_uses UNION SELECT job FROM checkpoints)"
         );
         jobs.extend(self.records::<Job>(&finished, params![finished_since.0, FINISHED_JOBS_KEPT])?);
         jobs.sort_by_key(|job| job.id);
@@ -35,6 +35,7 @@ impl Store {
             last_job: JobId(last.unsigned_abs()),
             jobs,
             steps,
+            checkpoints: self.records("SELECT record FROM checkpoints", [])?,
             nodes: self.records("SELECT record FROM nodes", [])?,
         })
     }

@@ -45,6 +45,9 @@ CREATE TABLE traffic (
 CREATE TABLE events (job INTEGER NOT NULL, record BLOB NOT NULL) STRICT;
 CREATE INDEX events_by_job ON events (job);
 
+-- The checkpoint coordinator's record, for as long as the job could run again.
+CREATE TABLE checkpoints (job INTEGER PRIMARY KEY, record BLOB NOT NULL) STRICT;
+
 CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL) STRICT;
 
 -- A cluster of hosts has one row here: its certificate authority, in PKCS #8 and X.509.

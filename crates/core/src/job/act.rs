@@ -77,6 +77,7 @@ impl Cluster {
     ) -> Result<(), Refusal> {
         caller.may_control(&self.jobs[id])?;
         self.check_applies(caller, &self.jobs[id], action)?;
+        self.check_against_checkpoints(&self.jobs[id], action)?;
         if let JobAction::Update(changes) = action {
             return self.update(caller, id, coverage, changes, past);
         }

@@ -20,6 +20,7 @@ impl Cluster {
             let default = self.settings.partitions.iter().filter(|partition| partition.is_default);
             job.spec.make_mut().partitions.extend(default.map(|partition| partition.name.clone()));
         }
+        self.give_movable_network(job)?;
         if job.spec.resources.network.is_none()
             && let Some(network) = self.default_network(&job.spec)
         {
@@ -38,6 +39,7 @@ impl Cluster {
             .iter()
             .map(|name| self.partition(name))
             .collect::<Result<Vec<_>, _>>()?;
+        self.admit_checkpointing(spec, &shape)?;
         let mut verdicts =
             partitions.into_iter().map(|partition| self.admit_to(partition, spec, &shape));
         let first = verdicts.next().unwrap_or_else(|| {

@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use drover_model::{Condition, IndexSet, Job, JobId, JobState, Outcome, Timestamp};
+use drover_model::{
+    CHECKPOINT_KEPT_SECONDS, Condition, IndexSet, Job, JobId, JobState, Outcome, Timestamp,
+};
 
 use super::timers;
 
@@ -13,6 +15,7 @@ pub struct Indexes {
     /// Jobs that wait only for resources, in the order in which they should start.
     pub queue: BTreeSet<QueueKey>,
     pub deadlines: BTreeSet<(Timestamp, JobId)>,
+    /// By end or, for a job that someone may yet restart from its checkpoint, by the end of that.
     pub finished: BTreeSet<(Timestamp, JobId)>,
     pub arrays: HashMap<JobId, Array>,
     /// (the job waited for, its one task if one is named, the waiting job)
@@ -80,7 +83,13 @@ impl Indexes {
             *total = if present { *total + tasks } else { *total - tasks }
         };
         match &job.state {
-            JobState::Finished { ending, .. } => set(&mut self.finished, (ending.at, id), present),
+            JobState::Finished { ending, .. } => {
+                let is_done_with =
+                    matches!(ending.outcome, Outcome::Completed | Outcome::Cancelled { .. });
+                let is_kept = job.resumption.is_some() && !is_done_with;
+                let kept = if is_kept { CHECKPOINT_KEPT_SECONDS } else { 0 };
+                set(&mut self.finished, (ending.at.plus_seconds(kept), id), present)
+            }
             JobState::Running(_) | JobState::Completing { .. } => count(&mut self.started_jobs, 1),
             JobState::Pending(_) => {
                 count(

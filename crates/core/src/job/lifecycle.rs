@@ -68,7 +68,9 @@ impl Cluster {
             self.mail(id, MailEvent::Begin);
         }
         self.inform_dependents(id);
-        self.start_first_step(id);
+        if !self.start_from_checkpoint(id) {
+            self.start_first_step(id);
+        }
     }
 
     /// Ends a pending or running job. A job that is already ending keeps its outcome.
@@ -90,6 +92,7 @@ impl Cluster {
         requeue: Option<Requeue>,
         told: Option<&NodeName>,
     ) {
+        self.interrupt_checkpointing(id, &ending.outcome);
         let job = &self.jobs[id];
         let run_id = job.run_id();
         let mut run = match &job.state {
@@ -147,7 +150,7 @@ impl Cluster {
         let job = &self.jobs[id];
         let is_first = job.nodes().next() == Some(node);
         if is_first || !job.spec.survive_node_failure {
-            let requeue = automatic_requeue(job);
+            let requeue = self.automatic_requeue(job);
             self.end(id, Outcome::NodeFailed { node: node.clone() }, Exit::Code(1), requeue);
         }
     }
@@ -173,11 +176,13 @@ impl Cluster {
 
     pub(crate) fn begin_next_attempt(&mut self, id: JobId, requeue: Requeue) {
         let now = self.now;
+        self.prepare_next_attempt(id);
         self.jobs.supersede(id, |job| {
             // A hold that was put on the running job takes effect now.
             let hold = requeue.hold.or((job.priority == 0).then_some(Hold::User));
             let progress = vec![Progress::Fulfilled; job.spec.dependency.conditions.len()];
-            let not_before = Some(now.plus_seconds(REQUEUE_PAUSE_SECONDS)).max(job.spec.begin);
+            let pause = if job.resumption.is_some() { 0 } else { REQUEUE_PAUSE_SECONDS };
+            let not_before = Some(now.plus_seconds(pause)).max(job.spec.begin);
             job.state =
                 JobState::Pending(Waiting { hold, progress, not_before, ..Waiting::default() });
             job.priority = priority_of(&job.spec, hold);
@@ -244,7 +249,7 @@ impl Cluster {
     ) {
         if matches!(self.jobs[id].state, JobState::Running(_)) {
             let lost = matches!(ending.outcome, Outcome::NodeFailed { .. });
-            let requeue = automatic_requeue(&self.jobs[id]).filter(|_| lost);
+            let requeue = self.automatic_requeue(&self.jobs[id]).filter(|_| lost);
             return self.end_at(id, ending, requeue, told);
         }
         let in_time = ended
@@ -263,9 +268,9 @@ impl Cluster {
             }
         });
     }
-}
 
-fn automatic_requeue(job: &Job) -> Option<Requeue> {
-    let hold = (job.attempt >= AUTOMATIC_REQUEUES).then_some(Hold::Requeue);
-    job.spec.is_requeueable().then_some(Requeue { hold })
+    fn automatic_requeue(&self, job: &Job) -> Option<Requeue> {
+        let hold = (self.attempts_since_saved(job) >= AUTOMATIC_REQUEUES).then_some(Hold::Requeue);
+        job.spec.is_requeueable().then_some(Requeue { hold })
+    }
 }

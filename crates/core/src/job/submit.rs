@@ -94,6 +94,9 @@ impl Cluster {
             step: new.step.map(Shared::new),
             resumption: None,
         };
+        if let Some(checkpoint) = &mut job.spec.make_mut().checkpoint {
+            checkpoint.series = self.now;
+        }
         self.admit(&mut job)?;
         Ok(job)
     }

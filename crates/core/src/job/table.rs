@@ -183,6 +183,10 @@ impl JobTable {
         self.indexes.finished.first().copied()
     }
 
+    pub fn changed(&self) -> impl Iterator<Item = JobId> {
+        self.changed.iter().copied()
+    }
+
     pub fn take_changed(&mut self) -> Vec<Job> {
         let mut jobs = std::mem::take(&mut self.departed);
         jobs.extend(std::mem::take(&mut self.changed).into_iter().map(|id| self[id].clone()));

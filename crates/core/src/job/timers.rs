@@ -78,6 +78,8 @@ impl Cluster {
         match alarm {
             // A node that is away may have finished the job in time, or have had it frozen.
             _ if self.awaits_news_of(id) => self.jobs.snooze(id),
+            // The save or restore has a deadline of its own.
+            Alarm::TimeLimit if self.progress(id).is_some() => self.jobs.snooze(id),
             Alarm::Reconsider => self.reconsider(id),
             Alarm::MissedDeadline => self.end(id, Outcome::MissedDeadline, Exit::SUCCESS, None),
             Alarm::TimeLimit => self.end(id, Outcome::TimedOut, Exit::SUCCESS, None),
@@ -108,6 +110,7 @@ impl Cluster {
             && (self.forgetting_time(ended) <= self.now
                 || self.jobs.indexes().finished.len() > FINISHED_JOBS_KEPT as usize)
         {
+            self.forget_checkpoints(id);
             self.outbox.forgotten.extend(self.jobs.forget(id));
         }
     }

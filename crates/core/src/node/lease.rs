@@ -30,6 +30,7 @@ impl Cluster {
             for id in self.nodes.tenants_of(name) {
                 self.credit_pause(id, name, since);
                 self.jobs.rearm(id);
+                self.checkpoints.unsettle(id);
             }
             self.scheduler.rouse();
         }

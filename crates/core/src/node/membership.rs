@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use drover_model::limits::CPUS_PER_NODE;
 use drover_model::{
     Exit, Hold, JobId, JobState, Node, NodeFacts, NodeName, OutageKind, Outcome, PartProblem,
-    Refusal, RefusalKind, Requeue, RunId, StepKey,
+    Phase, Refusal, RefusalKind, Requeue, RunId, StepKey,
 };
 
 use crate::{Cluster, NodeCommand};
@@ -68,8 +68,11 @@ impl Cluster {
         match &self.jobs[id].state {
             JobState::Running(running) => {
                 let suspended = running.suspended_since.is_some();
-                self.repeat_step_orders(run, node, known_steps);
+                if self.progress(id).is_none_or(|progress| progress.phase != Phase::Restore) {
+                    self.repeat_step_orders(run, node, known_steps);
+                }
                 self.outbox.command(node, NodeCommand::SetSuspended { run, suspended });
+                self.repeat_checkpoint_orders(id, node);
             }
             JobState::Completing { ending, .. } => {
                 self.outbox.command(node, NodeCommand::EndRun { run, why: ending.outcome.clone() })

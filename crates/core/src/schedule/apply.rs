@@ -66,7 +66,7 @@ impl Cluster {
             .jobs
             .get(start.job)
             .filter(|job| job.waiting().is_some() && job.eligible.is_some())?;
-        let shape = Shape::new(&job.spec.resources).ok()?;
+        let shape = Shape::of(job).ok()?;
         let share = |portion: &Portion| {
             let node =
                 self.nodes.get(&portion.node).filter(|node| node.offer().can_give(job, portion))?;
@@ -102,7 +102,7 @@ impl Cluster {
 
     /// The jobs on the nodes that a waiting job could use.
     pub fn jobs_in_the_way<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = &'a Job> {
-        let shape = Shape::new(&job.spec.resources).ok();
+        let shape = Shape::of(job).ok();
         let could_use = move |node: &&NodeState| {
             node.partitions.iter().any(|name| job.spec.partitions.contains(name))
                 && shape.as_ref().is_some_and(|shape| shape.may_use(&node.idle_offer()))
@@ -120,10 +120,8 @@ impl Cluster {
     pub(crate) fn forecast_placement(&self, job: &Job) -> Forecast {
         let free: Vec<Offer<'_>> = self.nodes.iter().map(|node| self.offer(node)).collect();
         let idle: Vec<Offer<'_>> = free.iter().map(|node| node.idle()).collect();
-        let (shape, openings) = (
-            Shape::new(&job.spec.resources).ok(),
-            openings(&self.settings, job, self.now).unwrap_or_default(),
-        );
+        let (shape, openings) =
+            (Shape::of(job).ok(), openings(&self.settings, job, self.now).unwrap_or_default());
         let is_kept = |node: &Offer<'_>| self.scheduler.decision.reserved.contains_key(node.name);
         let place = |offers: &[Offer<'_>], open: &dyn Fn(&Offer<'_>) -> bool| {
             openings.iter().find_map(|opening| {

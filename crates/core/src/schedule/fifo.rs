@@ -40,9 +40,8 @@ impl Policy for FirstComeFirstServed {
             }
             let job = candidate.job;
             let started = started_of_array.entry(job.family()).or_default();
-            let outcome = Shape::new(&job.spec.resources)
-                .map_err(|_| WaitReason::BadConstraints)
-                .and_then(|shape| {
+            let outcome =
+                Shape::of(job).map_err(|_| WaitReason::BadConstraints).and_then(|shape| {
                     let openings = openings(snapshot.settings, job, snapshot.now)?;
                     // Several records of one array share its throttle.
                     let throttled = job.array.as_ref().is_some_and(|part| part.throttle.is_some());

@@ -10,6 +10,7 @@ mod impossible;
 mod offer;
 mod place;
 mod policy;
+mod resume;
 mod shape;
 
 pub(crate) use apply::Scheduler;

@@ -20,10 +20,10 @@ pub struct Portion {
 }
 
 #[derive(Clone, Copy)]
-struct Fit<'a> {
+pub(super) struct Fit<'a> {
     /// Among the offers, which are in name order.
-    position: usize,
-    node: &'a Offer<'a>,
+    pub position: usize,
+    pub node: &'a Offer<'a>,
     capacity: u32,
 }
 
@@ -81,6 +81,10 @@ impl Shape<'_> {
             .and_then(|_| preferred())
             .or_else(|| self.choose_alike(&fits, rules))?;
         chosen.sort_by_key(|fit| fit.position);
+        if !self.layout.is_empty() {
+            let shares = self.layout.iter().zip(&chosen);
+            return shares.map(|(saved, fit)| self.portion_for(saved, fit.node)).collect();
+        }
         let tasks = self.share_out(&chosen);
         Some(
             chosen
@@ -173,6 +177,9 @@ impl Shape<'_> {
             take_passing(&mut chosen, &mut rest, test, *count)?;
         }
         let most = self.max_nodes.min(rules.max_nodes) as usize;
+        if !self.layout.is_empty() {
+            return self.choose_for_layout(&chosen, &rest).filter(|chosen| chosen.len() <= most);
+        }
         let wanted = (self.wanted_nodes() as usize).min(most);
         let tasks = u64::from(self.tasks.unwrap_or(0));
         let fill = |rest: &[Fit<'a>]| {

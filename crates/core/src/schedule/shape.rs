@@ -27,6 +27,9 @@ pub struct Shape<'a> {
     pub(super) pinned: BTreeMap<&'a NodeName, u32>,
     pub(super) constraint: Constraint,
     pub(super) preference: Constraint,
+    /// If not empty, what a restore needs of each node, by position.
+    pub(super) layout: &'a [drover_model::NodeShare],
+    pub(super) needs_criu: bool,
 }
 
 /// What a partition adds to a request.
@@ -88,6 +91,8 @@ impl<'a> Shape<'a> {
             allowed: BTreeSet::new(),
             excluded: request.excluded_nodes.iter().collect(),
             pinned: BTreeMap::new(),
+            layout: &[],
+            needs_criu: false,
             constraint: Constraint::parse(request.constraint.as_deref().unwrap_or_default())?,
             preference: Constraint::parse(request.prefer.as_deref().unwrap_or_default())?,
         };
@@ -174,6 +179,7 @@ impl<'a> Shape<'a> {
         };
         (listed.is_empty() || listed.contains(node.name))
             && !self.excluded.contains(node.name)
+            && !(self.needs_criu && node.facts.checkpoint_obstacle.is_some())
             && self.constraint.allows(node.features)
             && (wanted(request).is_none() || !node.adapters.is_empty())
             && request.min_sockets_per_node.is_none_or(|sockets| sockets <= topology.sockets)
@@ -256,6 +262,13 @@ impl<'a> Shape<'a> {
 
     /// The most tasks that the node can take now; 0 if too few to be of use.
     pub fn capacity(&self, node: &Offer<'_>, rules: Rules) -> u32 {
+        if !self.layout.is_empty() {
+            return self
+                .layout
+                .iter()
+                .find_map(|saved| self.portion_for(saved, node))
+                .map_or(0, |portion| portion.tasks);
+        }
         let fits = |tasks| {
             let (cores, memory) = self.demand(tasks, node, rules);
             cores <= node.free_cores && memory <= node.free_memory_mb

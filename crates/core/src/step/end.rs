@@ -48,6 +48,7 @@ impl Cluster {
     }
 
     pub fn step_ended(&mut self, node: &NodeName, key: StepKey, result: PartResult) {
+        self.note_part_end(node, key, &result);
         self.record_part(node, key, result);
         self.outbox.command(node, NodeCommand::ForgetStep(key));
     }
@@ -132,6 +133,7 @@ impl Cluster {
                     run.memory_kill.take().or(is_kill.then(|| ending.outcome.clone()));
             });
         }
+        self.note_step_end(step.key);
         step.ending = Some(ending.clone());
         self.steps.put(step);
         if ends_job {

@@ -10,6 +10,7 @@ use drover_model::{
 };
 
 use super::layout::Layout;
+use crate::checkpoint::with_present_names;
 use crate::switch::StepNetwork;
 use crate::{Caller, Cluster, NodeCommand};
 
@@ -26,6 +27,9 @@ pub enum StepStart {
         job: JobId,
         holders: Vec<StepKey>,
     },
+    /// The job stands still for a save or a restore, which its `srun` is not to notice. Ask again
+    /// when its checkpoint record changes.
+    Paused(JobId),
 }
 
 impl Cluster {
@@ -44,6 +48,7 @@ impl Cluster {
                 .because(format!("a step's name is at most {LABEL_BYTES} bytes; shorten it")));
         }
         match &job.state {
+            JobState::Running(_) if self.is_held_still(id) => return Ok(StepStart::Paused(id)),
             JobState::Running(run) if run.suspended_since.is_none() => {}
             JobState::Running(_) => return Ok(StepStart::Waiting { job: id, holders: Vec::new() }),
             JobState::Pending(_) => {
@@ -56,6 +61,8 @@ impl Cluster {
             }
         }
         Self::check_step_network(job, spec)?;
+        let renamed = with_present_names(job, spec);
+        let spec = renamed.as_ref().unwrap_or(spec);
         let layout = Layout::new(job, spec)?;
         let running = || self.steps.of_run(job.run_id());
         match layout.fit(running()) {
@@ -233,7 +240,8 @@ fn batch_step(job: &Job) -> StepSpec {
         input: spec.stdin.clone().map_or(Input::Null, Input::File),
         output: Output::File(output),
         error: error.map(Output::File),
-        append: spec.append_output.unwrap_or(false),
+        // A job that carries on from its own checkpoint carries on its output too.
+        append: spec.append_output.unwrap_or(job.resumption.is_some()),
         ..Stdio::default()
     };
     StepSpec {

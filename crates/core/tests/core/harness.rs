@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use drover_core::{Caller, Cluster, Effect, NewJob, NodeCommand, Records, StepStart};
+use drover_core::{
+    Caller, CheckpointCommand, Cluster, Effect, NewJob, NodeCommand, Records, StepStart,
+};
 use drover_model::*;
 
 pub const ROOT: Caller = Caller { uid: 0, is_administrator: true };
@@ -17,6 +19,9 @@ pub struct TestCluster {
     pub stored_steps: BTreeMap<StepKey, Step>,
     stored_nodes: BTreeMap<NodeName, Node>,
     pub nodes: BTreeMap<NodeName, TestNode>,
+    pub stored_checkpoints: BTreeMap<JobId, Checkpoints>,
+    /// The whole images in the shared directory.
+    pub sealed: BTreeSet<(JobId, u32)>,
     pub effects: Vec<Effect>,
 }
 
@@ -32,6 +37,10 @@ pub struct TestNode {
     /// Runs that it was told to end, and has not yet cleared.
     pub ending: BTreeSet<RunId>,
     pub stopping: BTreeSet<StepKey>,
+    /// Orders of saves and restores that it has yet to answer.
+    pub asked: BTreeSet<(RunId, u32, Phase)>,
+    /// Runs that stand still for a save, or have been restored and not resumed.
+    pub frozen: BTreeSet<RunId>,
     results: BTreeMap<StepKey, PartResult>,
     runs: BTreeSet<RunId>,
     cleared: BTreeSet<RunId>,
@@ -70,7 +79,11 @@ pub fn names(list: &str) -> Vec<NodeName> {
 impl TestCluster {
     pub fn with_nodes(count: u32) -> Self {
         Self::new(
-            Settings { default_memory_per_cpu_mb: Some(500), ..Settings::default() },
+            Settings {
+                default_memory_per_cpu_mb: Some(500),
+                checkpoint_dir: Some("/images".into()),
+                ..Settings::default()
+            },
             &vec![FOUR_CPUS; count as usize],
         )
     }
@@ -85,6 +98,8 @@ impl TestCluster {
             stored_steps: BTreeMap::new(),
             stored_nodes: BTreeMap::new(),
             nodes: BTreeMap::new(),
+            stored_checkpoints: BTreeMap::new(),
+            sealed: BTreeSet::new(),
             effects: Vec::new(),
         };
         for (number, &topology) in (1..).zip(topologies) {
@@ -134,7 +149,22 @@ impl TestCluster {
         self.stored_jobs.extend(outbox.jobs.into_iter().map(|job| (job.run_id(), job)));
         self.stored_steps.extend(outbox.steps.into_iter().map(|step| (step.key, step)));
         self.stored_nodes.extend(outbox.nodes.into_iter().map(|node| (node.name.clone(), node)));
+        self.stored_checkpoints
+            .extend(outbox.checkpoints.into_iter().map(|record| (record.job, record)));
+        self.stored_checkpoints.retain(|job, _| !outbox.removed_checkpoints.contains(job));
         for effect in outbox.effects {
+            if let Effect::Node(_, NodeCommand::Checkpoint { run, number, command, .. }) = &effect {
+                match command {
+                    CheckpointCommand::Prune { keep } => self.sealed.retain(|(job, image)| {
+                        *job != run.job || image > number || keep.contains(image)
+                    }),
+                    CheckpointCommand::Restore { .. } => assert!(
+                        self.sealed.contains(&(run.job, *number)),
+                        "image {number} is not whole"
+                    ),
+                    _ => {}
+                }
+            }
             if let Effect::Node(name, command) = &effect {
                 self.nodes.get_mut(name).unwrap().obey(command);
             }
@@ -165,6 +195,7 @@ impl TestCluster {
                 .cloned()
                 .collect(),
             nodes: self.stored_nodes.values().cloned().collect(),
+            checkpoints: self.stored_checkpoints.values().cloned().collect(),
         };
         self.core = Cluster::restore(self.core.settings().clone(), records, self.now);
         self.nodes.values_mut().for_each(|node| node.connected = false);
@@ -217,6 +248,21 @@ impl TestCluster {
         }
     }
 
+    /// The node answers the orders of saves and restores that it has had, stale ones too.
+    pub fn answer(&mut self, name: &str, fault: Option<Fault>) {
+        let node = self.node(name);
+        let asked = if node.connected { std::mem::take(&mut node.asked) } else { BTreeSet::new() };
+        for (run, number, phase) in asked {
+            if (phase, fault) == (Phase::Seal, None) {
+                self.sealed.insert((run.job, number));
+            }
+            let bytes = if phase == Phase::Flush { 1000 } else { 0 };
+            let result = fault.map_or(Ok(bytes), |fault| Err(fault.because("it went wrong")));
+            self.core.checkpoint_answered(&name.into(), run, (number, phase), result);
+        }
+        self.commit();
+    }
+
     /// The step's tasks on that node exit.
     pub fn exit_on(&mut self, name: &str, step: StepKey, exit: Exit) {
         let now = self.now;
@@ -236,6 +282,7 @@ impl TestCluster {
         for step in doomed.copied().collect::<Vec<_>>() {
             node.exit(step, Exit::Signal(15), now);
         }
+        node.frozen.retain(|run| !node.ending.contains(run));
         node.cleared.append(&mut node.ending);
         self.report(name);
     }
@@ -354,6 +401,30 @@ impl TestNode {
                 } else {
                     self.running.insert(step.key, ends_run);
                 }
+            }
+            NodeCommand::Checkpoint { run, number, ref command, .. } => {
+                let phase = match command {
+                    CheckpointCommand::Freeze(_) => Phase::Freeze,
+                    CheckpointCommand::Dump => Phase::Dump,
+                    CheckpointCommand::Flush => Phase::Flush,
+                    CheckpointCommand::Seal(_) => Phase::Seal,
+                    CheckpointCommand::Restore { .. } => Phase::Restore,
+                    CheckpointCommand::Resume => Phase::Resume,
+                    CheckpointCommand::Signal { .. } => Phase::Signal,
+                    CheckpointCommand::Continue => {
+                        self.frozen.remove(&run);
+                        return;
+                    }
+                    CheckpointCommand::Prune { .. } => return,
+                };
+                match phase {
+                    Phase::Freeze | Phase::Restore => {
+                        _ = (self.runs.insert(run), self.frozen.insert(run))
+                    }
+                    Phase::Resume => _ = self.frozen.remove(&run),
+                    _ => {}
+                }
+                self.asked.insert((run, number, phase));
             }
             NodeCommand::EndStep { step, .. } => _ = self.stopping.insert(step),
             NodeCommand::EndRun { run, .. } => _ = (self.runs.insert(run), self.ending.insert(run)),

@@ -20,6 +20,7 @@ enum Action {
         tasks: Option<u32>,
         limit: Option<u64>,
         after: Option<(Index, DependencyEvent)>,
+        checkpoint: Option<CheckpointSpec>,
     },
     Act(Index, Option<u32>, JobAction),
     StartStep(Index, Box<Resources>, bool),
@@ -30,6 +31,12 @@ enum Action {
     Reboot(&'static str),
     ChangeNode(&'static str, NodeChange),
     RestartController,
+    Checkpoint(Index, CheckpointOperation),
+    /// By one node, or by all that are connected.
+    Answer(Option<&'static str>, Option<Fault>),
+    /// Of some earlier order.
+    AnswerAgain(Index),
+    Lose(&'static str),
     Pass(u64),
 }
 
@@ -77,6 +84,45 @@ fn resources() -> impl Strategy<Value = Box<Resources>> {
     )
 }
 
+/// Mostly saves and restores, so that the rest strike them in every phase.
+fn action_among_saves() -> impl Strategy<Value = Action> {
+    let own = SaveMethod::Signal { signal: 10, batch_only: false };
+    let method = select(vec![SaveMethod::Transparent, SaveMethod::Transparent, own]);
+    let job = (resources(), weighted(0.3, 1u64..20), method, weighted(0.3, 1u64..9));
+    let submit = job.prop_map(|(resources, limit, method, interval)| {
+        let spec = CheckpointSpec { method, interval, max_restarts: 2, series: Timestamp(0) };
+        Action::Submit { resources, tasks: None, limit, after: None, checkpoint: Some(spec) }
+    });
+    let sequel = select(vec![
+        SaveSequel::Continue,
+        SaveSequel::Vacate { by_uid: 0 },
+        SaveSequel::Requeue { by_uid: 0 },
+        SaveSequel::Move { to: Vec::new(), away: true },
+    ]);
+    let save = (sequel, weighted(0.2, 1u32..5))
+        .prop_map(|(sequel, max_wait)| CheckpointOperation::Save { sequel, max_wait });
+    let other = select(vec![
+        CheckpointOperation::Disable,
+        CheckpointOperation::Enable,
+        CheckpointOperation::Restart { same_nodes: true },
+        CheckpointOperation::Discard(1),
+        CheckpointOperation::Complete { number: None, rank: None, error: None },
+    ]);
+    let fault = weighted(0.08, select(vec![Fault::Interrupted, Fault::Storage, Fault::Damaged]));
+    let node = || select(NODES.to_vec());
+    let exit = (node(), any::<Index>()).prop_map(|(node, step)| Action::Exit(node, step, 85));
+    prop_oneof![
+        10 => action().prop_filter("no other jobs", |action| !matches!(action, Action::Submit { .. })),
+        2 => submit,
+        6 => (any::<Index>(), prop_oneof![save, other]).prop_map(|(job, operation)| Action::Checkpoint(job, operation)),
+        14 => (weighted(0.4, node()), fault).prop_map(|(node, fault)| Action::Answer(node, fault)),
+        3 => node().prop_map(Action::CleanUp),
+        2 => node().prop_map(Action::Connect),
+        1 => any::<Index>().prop_map(Action::AnswerAgain),
+        1 => prop_oneof![node().prop_map(Action::Lose), Just(Action::RestartController), exit],
+    ]
+}
+
 fn action() -> impl Strategy<Value = Action> {
     let node = || select(NODES.to_vec());
     let event = select(vec![
@@ -105,7 +151,7 @@ fn action() -> impl Strategy<Value = Action> {
     ]);
     prop_oneof![
         8 => (resources(), weighted(0.3, 1u32..5), weighted(0.3, 1u64..20), weighted(0.3, (any::<Index>(), event)))
-            .prop_map(|(resources, tasks, limit, after)| Action::Submit { resources, tasks, limit, after }),
+            .prop_map(|(resources, tasks, limit, after)| Action::Submit { resources, tasks, limit, after, checkpoint: None }),
         5 => (any::<Index>(), weighted(0.3, 0u32..4), job_action).prop_map(|(job, task, action)| Action::Act(job, task, action)),
         4 => (any::<Index>(), resources(), any::<bool>()).prop_map(|(job, resources, exact)| Action::StartStep(job, resources, exact)),
         6 => (node(), any::<Index>(), 0u8..2).prop_map(|(node, step, code)| Action::Exit(node, step, code)),
@@ -128,11 +174,12 @@ fn pick<T: Copy>(index: Index, items: impl Iterator<Item = T>) -> Option<T> {
 fn apply(cluster: &mut TestCluster, accepted: &mut BTreeMap<JobId, u32>, action: Action) {
     let some_job = |index| pick(index, accepted.keys().copied());
     match action {
-        Action::Submit { resources, tasks, limit, after } => {
+        Action::Submit { resources, tasks, limit, after, checkpoint } => {
             let conditions = after.and_then(|(index, event)| {
                 Some(Condition::On { job: some_job(index)?.into(), event })
             });
             let job = batch(|spec| {
+                spec.checkpoint = checkpoint;
                 (spec.resources, spec.time_limit) = (*resources, limit.map(TimeLimit::Seconds));
                 (spec.dependency.conditions, spec.cancel_if_dependency_fails) =
                     (conditions.into_iter().collect(), true);
@@ -183,8 +230,69 @@ fn apply(cluster: &mut TestCluster, accepted: &mut BTreeMap<JobId, u32>, action:
             }
             let _ = cluster.change_node(node, change);
         }
+        Action::Checkpoint(index, operation) => {
+            _ = some_job(index).map(|id| cluster.operate(id, None, operation))
+        }
+        Action::Answer(node, fault) => NODES
+            .into_iter()
+            .filter(|name| node.is_none_or(|node| node == *name))
+            .for_each(|node| cluster.answer(node, fault)),
+        Action::AnswerAgain(index) => answer_stale_order(cluster, index),
+        Action::Lose(node) => {
+            cluster.reboot(node);
+            cluster.core.node_lost(&node.into());
+            cluster.commit();
+        }
         Action::RestartController => cluster.restart_controller(),
         Action::Pass(millis) => cluster.pass(millis),
+    }
+}
+
+/// A failure of a save or restore that is over must change nothing.
+fn answer_stale_order(cluster: &mut TestCluster, index: Index) {
+    let stale = cluster.effects.iter().filter_map(|effect| match effect {
+        Effect::Node(node, NodeCommand::Checkpoint { run, number, .. }) => {
+            let activity = cluster.core.checkpoints(run.job)?.activity.as_ref()?.progress();
+            let is_stale = cluster.core.attempt(*run).is_none() || activity.number != *number;
+            is_stale.then_some((node, *run, *number, activity.phase))
+        }
+        _ => None,
+    });
+    let Some((node, run, number, phase)) = pick(index, stale) else { return };
+    let before = cluster.core.checkpoints(run.job).cloned();
+    let error = Fault::Damaged.because("late");
+    cluster.core.checkpoint_answered(node, run, (number, phase), Err(error));
+    assert_eq!(cluster.core.checkpoints(run.job), before.as_ref());
+}
+
+fn check_checkpoints(cluster: &TestCluster) {
+    for job in cluster.core.jobs() {
+        let record = cluster.core.checkpoints(job.id);
+        assert_eq!(record, cluster.stored_checkpoints.get(&job.id), "a change was not stored");
+        let Some(record) = record else { continue };
+        assert!(record.activity.is_none() || job.code() == StateCode::Running);
+        assert_eq!(job.resumption.is_some(), !record.images.is_empty());
+        if job.save_method() == Some(SaveMethod::Transparent) {
+            let is_whole = |image: &Image| cluster.sealed.contains(&(job.id, image.number));
+            assert!(record.images.iter().all(is_whole), "a checkpoint is not on the disk");
+        }
+        if let (Some(Activity::Restoring(_)), Some(image)) =
+            (&record.activity, record.images.last())
+        {
+            assert_eq!(image.allocation.len(), job.allocation().len());
+            let suits = |(old, new): (&NodeShare, &NodeShare)| {
+                old.tasks == new.tasks && old.cpus.len() <= new.cpus.len()
+            };
+            assert!(image.allocation.iter().zip(job.allocation()).all(suits), "the shape changed");
+        }
+    }
+    for (name, node) in &cluster.nodes {
+        for &run in &node.frozen {
+            let job = cluster.core.attempt(run).filter(|job| holds(job, name));
+            let job = job.expect("a node was freed, or a job run again, while it stood frozen");
+            let has_cause = cluster.core.is_held_still(run.job) || job.ending().is_some();
+            assert!(has_cause || !node.connected, "job {} is left frozen on {name}", run.job);
+        }
     }
 }
 
@@ -210,6 +318,7 @@ fn check(cluster: &TestCluster, accepted: &BTreeMap<JobId, u32>) {
     for job in cluster.core.jobs() {
         assert_eq!(Some(job), cluster.stored_jobs.get(&job.run_id()), "a change was not stored");
     }
+    check_checkpoints(cluster);
     let latest: BTreeMap<JobId, &Job> =
         cluster.stored_jobs.values().map(|job| (job.id, job)).collect();
     let mut tasks: BTreeMap<JobId, u32> = BTreeMap::new();
@@ -280,6 +389,7 @@ fn drain(cluster: &mut TestCluster, accepted: &BTreeMap<JobId, u32>) {
             cluster.core.act(ROOT, &JobFilter::default(), &action, &[]);
         }
         cluster.pass(3000);
+        cluster.answer_all();
         for node in NODES {
             for step in cluster.node(node).running.keys().copied().collect::<Vec<_>>() {
                 cluster.exit_on(node, step, Exit::SUCCESS);
@@ -309,14 +419,27 @@ proptest! {
 
     #[test]
     fn nothing_is_lost_overbooked_or_run_twice(actions in prop::collection::vec(action(), 1..120)) {
-        let threaded = Topology { sockets: 2, cores_per_socket: 2, threads_per_core: 2 };
-        let settings = Settings { min_job_age: 10, ..crate::switch::two_adapters(2) };
-        let mut cluster = TestCluster::new(settings, &[FOUR_CPUS, threaded, FOUR_CPUS]);
-        let mut accepted = BTreeMap::new();
-        for action in actions {
-            apply(&mut cluster, &mut accepted, action);
-            check(&cluster, &accepted);
-        }
-        drain(&mut cluster, &accepted);
+        live_through(actions);
     }
+
+    #[test]
+    fn no_save_or_restore_loses_a_job_or_runs_it_twice(actions in prop::collection::vec(action_among_saves(), 1..250)) {
+        live_through(actions);
+    }
+}
+
+fn live_through(actions: Vec<Action>) {
+    let threaded = Topology { sockets: 2, cores_per_socket: 2, threads_per_core: 2 };
+    let settings = Settings {
+        min_job_age: 10,
+        checkpoint_dir: Some("/images".into()),
+        ..crate::switch::two_adapters(2)
+    };
+    let mut cluster = TestCluster::new(settings, &[FOUR_CPUS, threaded, FOUR_CPUS]);
+    let mut accepted = BTreeMap::new();
+    for action in actions {
+        apply(&mut cluster, &mut accepted, action);
+        check(&cluster, &accepted);
+    }
+    drain(&mut cluster, &accepted);
 }

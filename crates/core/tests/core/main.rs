@@ -2,11 +2,13 @@
 
 #![cfg(test)]
 
+mod checkpoints;
 mod dependencies;
 mod harness;
 mod invariants;
 mod leases;
 mod lifecycle;
+mod own_saves;
 mod placement;
 mod steps;
 mod switch;

@@ -47,6 +47,8 @@ fn sentences(explanation: &Explanation, now: Timestamp) -> Vec<String> {
         }
     };
     lines.extend(explanation.steps.iter().filter_map(|step| ended::step(job, step)));
+    let latest_save =
+        explanation.events.iter().rfind(|event| matches!(event.kind, EventKind::Saved { .. }));
     lines.extend(explanation.events.iter().filter_map(|event| {
         let at = moment(event.at);
         Some(match &event.kind {
@@ -58,6 +60,11 @@ fn sentences(explanation: &Explanation, now: Timestamp) -> Vec<String> {
                 "It stood frozen for {} seconds until {at}, because {node} could not reach the controller; that does not count against its limit.",
                 millis.div_ceil(1000)
             ),
+            EventKind::Saved { number } if Some(event) == latest_save => format!("Checkpoint {number} was complete at {at}."),
+            EventKind::SaveFailed { number, error } => format!("Save {number} failed at {at} with {error}."),
+            EventKind::Restored { number } => format!("It resumed from checkpoint {number} at {at}."),
+            EventKind::RestoreFailed { number, error } => format!("Restoring checkpoint {number} failed at {at} with {error}."),
+            EventKind::OutOfRestarts { restarts } => format!("At {at} it had had the {} that --max-restarts allows.", output::count(*restarts, "restart")),
             EventKind::Warned { signal } => {
                 format!("It was warned of its time limit with signal {signal} at {at}.")
             }
@@ -66,6 +73,11 @@ fn sentences(explanation: &Explanation, now: Timestamp) -> Vec<String> {
             _ => return None,
         })
     }));
+    let is_stopped = job.waiting().is_some_and(|wait| wait.hold.is_some())
+        || job.is_finished() && job.code() != drover_model::StateCode::Completed;
+    if is_stopped && job.resumption.is_some() {
+        lines.push(format!("`scontrol checkpoint restart {}` resumes it, while `drover checkpoints {0}` lists a checkpoint.", job.id));
+    }
     lines
 }
 

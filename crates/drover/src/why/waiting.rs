@@ -60,10 +60,20 @@ fn held(explanation: &Explanation, hold: Hold) -> String {
     match hold {
         Hold::User => format!("it is held{by}; {release} lets it go"),
         Hold::Admin => format!("it is held{by}; an administrator's {release} lets it go"),
+        Hold::Requeue if last_restore_failed(explanation) => {
+            format!("it is held, because it could not be restored; {release} tries again")
+        }
         Hold::Requeue => format!(
             "it was held when it was requeued, because a prolog failed, its node was lost while it might still be running, or it lost its node too often; {release} lets it go"
         ),
     }
+}
+
+fn last_restore_failed(Explanation { job, events, .. }: &Explanation) -> bool {
+    events.iter().any(|event| {
+        matches!(event.kind, EventKind::RestoreFailed { .. })
+            && event.run.attempt + 1 == job.attempt
+    })
 }
 
 pub fn details(explanation: &Explanation, wait: &Waiting) -> Vec<String> {

@@ -17,6 +17,7 @@ mod lifecycle;
 mod lost_nodes;
 mod mpi;
 mod networks;
+mod own_saves;
 mod personal;
 mod pmi;
 mod ports;

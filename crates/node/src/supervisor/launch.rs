@@ -200,6 +200,9 @@ pub fn describe_failure(
         (Stage::Writing, _) => format!("Could not write to {file}"),
         (Stage::Limits, _) => "Could not set the resource limits".to_owned(),
         (Stage::LoginShell, _) => format!("Could not run {}'s login shell", launch.job.owner.name),
+        (Stage::CheckpointDir, _) => {
+            format!("Could not make {}", launch.job.own_checkpoint_dir().unwrap_or_default())
+        }
         (Stage::Prolog, _) => {
             format!("--task-prolog failed: {}", spec.task_prolog.clone().unwrap_or_default())
         }

@@ -178,7 +178,8 @@ impl Supervisor {
                 FromSupervisor::Ended(result) => self.status.result = Some(result),
                 FromSupervisor::Unkillable(reason) => self.status.unkillable = Some(reason),
                 FromSupervisor::Idle => self.status.busy = false,
-                FromSupervisor::Sampled { .. }
+                FromSupervisor::CannotSave(_)
+                | FromSupervisor::Sampled { .. }
                 | FromSupervisor::Dial { .. }
                 | FromSupervisor::Locate(_) => {}
             }
@@ -280,6 +281,11 @@ impl Supervisor {
             }
             (ToSupervisor::Signal { signal, tasks_only }, Some(part)) => {
                 part.signal(signal, tasks_only);
+            }
+            (ToSupervisor::AskToSave { number, signal }, Some(part)) => {
+                if !part.ask_to_save(signal) {
+                    agent.send(&FromSupervisor::CannotSave(number));
+                }
             }
             (ToSupervisor::End(why), Some(part)) => part.end(tools, &why),
             (ToSupervisor::SetSuspended(suspended), Some(part)) => part.set_suspended(suspended),

@@ -24,6 +24,7 @@ const SHELL_STATE: [&str; 3] = ["_", "SHLVL", "OLDPWD"];
 pub fn is_needed(assignment: &Assignment) -> bool {
     let launch = &assignment.launch;
     launch.payload.context.login_environment
+        || launch.job.own_checkpoint_dir().is_some()
         || launch.step.spec.task_prolog.is_some()
         || launch.step.spec.cpu_bind.as_ref().is_some_and(|bind| bind.verbose)
 }
@@ -47,6 +48,10 @@ pub fn and_execute(
     environment.set("SLURM_TASK_PID", std::process::id());
     if launch.step.spec.cpu_bind.as_ref().is_some_and(|bind| bind.verbose) {
         report_binding(assignment, rank, local);
+    }
+    if let Some(directory) = launch.job.own_checkpoint_dir() {
+        std::fs::create_dir_all(directory.as_path())
+            .unwrap_or_else(|error| reporter.fail(Stage::CheckpointDir, error_number(error)));
     }
     if let Some(prolog) = &launch.step.spec.task_prolog {
         run_prolog(prolog, &mut environment)

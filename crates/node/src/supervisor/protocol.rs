@@ -78,6 +78,14 @@ pub enum ToSupervisor {
         #[n(1)]
         route: NodeRoute,
     },
+    /// Answered with `CannotSave` if no process handles the signal.
+    #[n(9)]
+    AskToSave {
+        #[n(0)]
+        number: u32,
+        #[n(1)]
+        signal: u8,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -110,6 +118,9 @@ pub enum FromSupervisor {
     /// Asks what has become of that node. Repeated until it answers or is gone.
     #[n(5)]
     Locate(#[n(0)] u32),
+    /// With the number of the save.
+    #[n(6)]
+    CannotSave(#[n(0)] u32),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode, CborLen)]

@@ -2,6 +2,7 @@
 //!
 //! The script's directives are overridden by `SBATCH_*` variables, and those by the command line.
 
+mod checkpoint;
 mod directives;
 mod options;
 mod script;
@@ -84,6 +85,7 @@ fn prepare(arguments: Vec<OsString>) -> Result<(Request, Submission), Failure> {
     request.login_environment |= request.export.wants_login();
     let context = request.process_context(&environment(&request))?;
     let mut submission = request.submission(JobKind::Batch, script.name);
+    submission.spec.checkpoint = request.own.checkpoint.spec()?;
     submission.array = request.own.array.take();
     submission.spec.command = script.path.map(|path| {
         let path = request::absolute(request.spec.submit_dir.as_path(), &path);

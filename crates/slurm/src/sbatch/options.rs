@@ -14,6 +14,7 @@ pub type Request = request::Request<Batch>;
 #[derive(Default)]
 pub struct Batch {
     pub array: Option<ArraySpec>,
+    pub checkpoint: super::checkpoint::Wishes,
     pub parsable: bool,
     pub wait: bool,
     pub ignore_pbs: bool,
@@ -28,6 +29,7 @@ pub const GRAMMAR: Grammar<Request> = Grammar {
     sections: &[
         Section { title: "General", options: Request::GENERAL_OPTIONS },
         Section { title: "Batch jobs", options: OPTIONS },
+        Section { title: "Checkpoints", options: super::checkpoint::OPTIONS },
         Section { title: "Resources", options: Request::RESOURCE_OPTIONS },
         Section { title: "Choice of nodes", options: Request::NODE_OPTIONS },
         Section { title: "Queueing and labels", options: Request::JOB_OPTIONS },

@@ -1,5 +1,6 @@
 //! `scontrol`: shows and changes jobs, nodes and partitions, one command at a time.
 
+mod checkpoint;
 mod config;
 mod hosts;
 mod jobs;
@@ -42,6 +43,7 @@ const GRAMMAR: Grammar<Session> = Grammar::new(
     "Shows and changes jobs, nodes and partitions. The commands are: show job|step|node|partition [ID], \
      show config, show hostnames|hostlist|hostlistsorted [LIST], update JobId=ID|NodeName=NODES|PartitionName=NAME \
      KEY=VALUE..., hold, uhold, release, requeue, requeuehold, suspend, resume and top JOBS, notify JOB TEXT, \
+     checkpoint able|disable|enable|create|vacate|restart|requeue|error|complete JOB[.STEP] [KEY=VALUE...], \
      write batch_script JOB [FILE], wait_job JOB, listpids [JOB[.STEP] [NODE]], pidinfo PID, completing, reconfigure, ping and \
      version. They may be shortened, and with none given they are read from standard input.",
     &[Section { title: "Options", options: OPTIONS }],
@@ -81,6 +83,7 @@ const COMMANDS: &[(&str, usize, Command)] = &[
     ("notify", 1, |session, _, words| jobs::notify(session, words)),
     ("wait_job", 2, |session, _, words| jobs::wait(session, words)),
     ("write", 5, jobs::write_script),
+    ("checkpoint", 2, checkpoint::run),
     ("completing", 2, jobs::completing),
     ("listpids", 1, processes::list),
     ("pidinfo", 3, processes::owner),

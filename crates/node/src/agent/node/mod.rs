@@ -3,6 +3,7 @@
 mod heartbeat;
 mod networks;
 mod orders;
+mod own_saves;
 mod scripts;
 mod startup;
 mod traffic;
@@ -128,6 +129,7 @@ impl Node {
                 | FromSupervisor::Locate(_),
                 _,
             ) => {}
+            (FromSupervisor::CannotSave(number), step) => self.report_unheard(step, number),
             (FromSupervisor::Idle, _) => {
                 self.streams.release(id);
                 self.pool.put_back(id);

@@ -10,6 +10,7 @@ use crate::proctrack::Limits;
 use crate::supervisor::protocol::{Assignment, ToSupervisor};
 use drover_model::{JobId, Outcome, PartProblem, PartResult, RunId, SignalTarget, StepId, StepKey};
 use drover_wire::agent::{FromAgent, Launch, Order};
+use drover_wire::checkpoint::CheckpointTask;
 use std::io;
 use std::time::Duration;
 
@@ -49,8 +50,12 @@ impl Node {
                 self.take_lease(LeaseEnd::after(clock, seconds), Some(seconds))
             }
             Order::ReportTraffic(run) => self.report_running_traffic(run),
-            // This node tells the controller that it cannot save jobs, and so gets none to save.
-            Order::Checkpoint(_) => {}
+            Order::Checkpoint(order) => {
+                // This node tells the controller that CRIU cannot save jobs here, and gets no others.
+                if let CheckpointTask::Signal { signal, steps } = order.task {
+                    self.ask_to_save(order.run, order.number, signal, &steps);
+                }
+            }
             Order::LiftLease => self.take_lease(LeaseEnd::LIFTED, None),
             Order::Notify { run, text } => {
                 if let Some((_, id)) = self.running_steps(run).next() {

@@ -6,6 +6,7 @@
 mod fence;
 mod mpi;
 mod orders;
+mod save;
 mod start;
 
 use std::collections::HashMap;

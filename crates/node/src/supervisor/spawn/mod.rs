@@ -102,6 +102,7 @@ pub enum Stage {
     Stderr,
     Limits,
     LoginShell,
+    CheckpointDir,
     Prolog,
     Program,
     Writing,
