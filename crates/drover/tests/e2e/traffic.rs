@@ -11,11 +11,6 @@ pub fn install_talk(cluster: &Cluster) {
     cluster.script("talk", &std::fs::read_to_string(source("tests/talk")).unwrap());
 }
 
-#[track_caller]
-pub fn assert_within_a_percent(counted: u64, sent: u64) {
-    assert!((sent..=sent + sent / 100).contains(&counted), "sent {sent}, but counted {counted}");
-}
-
 fn net(cluster: &Cluster, job: u64) -> Value {
     serde_json::from_str(&cluster.output(&format!("drover net {job} --json"))).unwrap()
 }
@@ -79,7 +74,7 @@ fn loopback_is_kept_apart_and_a_jobs_row_is_its_total_over_steps_and_nodes() {
         rows.lines().map(|row| row.parse().unwrap()).collect::<Vec<u64>>()
     };
     let [total, batch, step] = column("--noconvert")[..] else { panic!("not three rows") };
-    // Loopback has no flow control to speak of, so a busy receiver makes the sender repeat itself.
+    // On a busy machine TCP repeats some of it.
     assert!((10_000_000..15_000_000).contains(&batch), "{batch}");
     assert!((40_000_000..50_000_000).contains(&step), "{step}");
     assert_eq!((total, column("--noconvert -X")), (batch + step, vec![total]));

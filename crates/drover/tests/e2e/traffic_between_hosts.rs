@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::harness::{Hosts, USER, lacks_hosts, lacks_program, wait_until};
-use crate::traffic::{assert_within_a_percent, install_talk};
+use crate::traffic::install_talk;
 
 /// Run on both nodes: `./pair PORT BYTES` sends them from n1 to n2.
 const PAIR: &str = "#!/bin/sh
@@ -31,6 +31,14 @@ fn finish(hosts: &Hosts, job: u64) -> [u64; 4] {
     row.split('|').map(|count| count.parse().unwrap()).collect::<Vec<_>>().try_into().unwrap()
 }
 
+/// A busy machine makes TCP repeat itself, so what a job of `./pair` sent is TCP's own figure.
+#[track_caller]
+fn assert_within_a_percent(hosts: &Hosts, job: u64, counted: &[u64], payload: u64) {
+    let sent: u64 = hosts.files.read(&format!("slurm-{job}.out")).trim().parse().unwrap();
+    let is_close = |counted| (payload..=sent + sent / 100).contains(counted);
+    assert!(counted.iter().all(is_close), "sent {sent} for {payload}, but counted {counted:?}");
+}
+
 fn peers(hosts: &Hosts, job: u64) -> String {
     hosts.output("head", &format!("drover net {job} --csv=peers | tail -n +2 | cut -d, -f1-4"))
 }
@@ -47,15 +55,15 @@ fn charge_two_jobs_beside_a_noisy_one(network: &str, ports: [u16; 3]) {
         .map(|(port, bytes)| (submit(format!("srun ./pair {port} {bytes}")), bytes));
     for (job, bytes) in jobs {
         let [sent, packets, received, _] = finish(&hosts, job);
-        assert_within_a_percent(sent, bytes);
-        assert_within_a_percent(received, bytes);
+
         assert!(packets > bytes / 1500, "{packets} packets cannot hold {bytes} bytes");
         let report = hosts.output("head", &format!("drover net {job} --json"));
         let report: Value = serde_json::from_str(&report).unwrap();
         let [there, back] = &report["matrix"].as_array().unwrap()[..] else { panic!("{report:#}") };
         assert_eq!([&there["node"], &there["peer"], &back["peer"]], ["n1", "n2", "n1"]);
-        assert_within_a_percent(there["sent_bytes"].as_u64().unwrap(), bytes);
-        assert_within_a_percent(back["received_bytes"].as_u64().unwrap(), bytes);
+        let [left, arrived] =
+            [&there["sent_bytes"], &back["received_bytes"]].map(|bytes| bytes.as_u64().unwrap());
+        assert_within_a_percent(&hosts, job, &[sent, received, left, arrived], bytes);
         let drawn = hosts.output("head", &format!("drover net {job}"));
         assert!(drawn.contains("FROM \\ TO") && drawn.contains('█'), "{drawn}");
     }
@@ -111,7 +119,8 @@ fn ipv6_is_counted_by_peer_and_a_large_buffer_as_the_packets_that_it_becomes() {
     assert_eq!(finish(&hosts, datagrams), [5 * (10_000 + 48), 50, 0, 0]);
     assert_eq!(peers(&hosts, datagrams), "n1,fd77::4,50240,50");
     let stream = hosts.submit_as(USER, "-N2 --wrap 'srun ./pair 5000 100000000'");
-    assert_within_a_percent(finish(&hosts, stream)[2], 100_000_000);
+    let [sent, _, received, _] = finish(&hosts, stream);
+    assert_within_a_percent(&hosts, stream, &[sent, received], 100_000_000);
     let ends = hosts.output("head", &format!("drover net {stream} --csv=peers | cut -d, -f1,2"));
     assert_eq!(ends, "node,peer\nn1,n2\nn2,n1");
 }

@@ -3,18 +3,19 @@
 //! The programs are attached to the node's cgroup when its first step starts. The layout of their
 //! maps is in `traffic.bpf.c`.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::net::Ipv6Addr;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use drover_model::{BpfSettings, Bytes, Channel, Flow, Peer, Traffic, TrafficSettings};
 use minicbor::{CborLen, Decode, Encode};
 
-use super::{Began, Mark, Source};
+use super::{Began, Mark, Reading, Source};
 use crate::at_path;
 use crate::bpf::{Hook, Map, Maps, Object, Program};
 
@@ -22,7 +23,7 @@ const OBJECT: &[u8] = include_bytes!("traffic.bpf.o");
 const SENT: &str = "drover_sent_1";
 const RECEIVED: &str = "drover_recv_1";
 
-/// `struct step`: two flows, then these.
+/// `struct step`: the unsplit and loopback flows, then these.
 type StepEntry = [u64; 10];
 const PEER_COUNT: usize = 8;
 const PEER_LIMIT: usize = 9;
@@ -55,6 +56,12 @@ pub fn probe(cgroup: &Path) -> io::Result<()> {
     Tables::attach(cgroup, 1).map(drop)
 }
 
+/// As opposed to a shortage, after which the next step may fare better.
+fn is_lasting(error: &io::Error) -> bool {
+    use ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
+    matches!(error.kind(), InvalidInput | PermissionDenied | Unsupported)
+}
+
 fn cgroup_id(cgroup: &Path) -> io::Result<u64> {
     Ok(fs::metadata(cgroup).map_err(at_path(cgroup))?.ino())
 }
@@ -80,11 +87,27 @@ impl Tables {
     }
 
     /// Each peer's key in `peers`.
-    fn peers_of(&self, id: u64, step: &StepEntry) -> io::Result<Vec<[u64; 3]>> {
-        let places = 0..step[PEER_COUNT].min(step[PEER_LIMIT]);
-        let addresses = places.filter_map(|index| self.peer_order.get(&[id, index]).transpose());
+    fn keys_of(&self, id: u64, step: &StepEntry) -> io::Result<BTreeSet<[u64; 3]>> {
+        let addresses = places(step).filter_map(|at| self.peer_order.get(&[id, at]).transpose());
         addresses.map(|address| address.map(|[first, second]| [id, first, second])).collect()
     }
+
+    fn peers_of(&self, id: u64, step: &StepEntry) -> io::Result<Vec<Peer>> {
+        let mut peers = Vec::new();
+        for key in self.keys_of(id, step)? {
+            // Only little-endian machines can load the object.
+            let octets = (u128::from(key[2]) << 64 | u128::from(key[1])).to_le_bytes();
+            let address = Ipv6Addr::from(octets).to_canonical();
+            let flow = self.peers.get(&key)?.map(Flow::from);
+            peers.extend(flow.map(|flow| Peer { address, node: None, flow }));
+        }
+        Ok(peers)
+    }
+}
+
+/// Those in `peer_order` that the step may have.
+fn places(step: &StepEntry) -> Range<u64> {
+    0..step[PEER_COUNT].min(step[PEER_LIMIT])
 }
 
 impl Bpf {
@@ -116,12 +139,13 @@ impl Source for Bpf {
             return Ok(None);
         };
         let places = cgroup.and_then(|step| Some((step, step.parent()?.parent()?)));
-        let ready = places.ok_or_else(|| io::Error::other("there is no cgroup v2 to attach to"));
+        let ready =
+            places.ok_or_else(|| io::Error::new(ErrorKind::Unsupported, "there is no cgroup v2"));
         let ready =
             ready.and_then(|(step, node)| Ok((step, node, self.tables(node, Some(settings))?)));
         let (step, node, tables) = match ready {
             Ok(ready) => ready,
-            Err(error) if settings.is_required => {
+            Err(error) if settings.is_required || !is_lasting(&error) => {
                 return Err(io::Error::other(format!("{error}; see `drover doctor`")));
             }
             Err(error) => {
@@ -141,32 +165,21 @@ impl Source for Bpf {
         Ok(Some(Mark::Cgroup(StepCgroup { node: node.into(), id })))
     }
 
-    fn read(&mut self, mark: &mut Mark) -> io::Result<Traffic> {
-        let (.., step) = self.step(mark)?;
+    fn read(&mut self, mark: &mut Mark) -> io::Result<Reading> {
+        let (tables, id, step) = self.step(mark)?;
         let step = step.ok_or_else(|| io::Error::other("the step's counters are gone"))?;
         let flow = |start: usize| Flow::from(std::array::from_fn(|index| step[start + index]));
-        Ok(Traffic(vec![(Channel::Network, flow(0)), (Channel::Loopback, flow(4))]))
-    }
-
-    fn peers(&mut self, mark: &Mark) -> io::Result<Vec<Peer>> {
-        let (tables, id, Some(step)) = self.step(mark)? else { return Ok(Vec::new()) };
-        let mut peers = Vec::new();
-        for key in tables.peers_of(id, &step)? {
-            // Only little-endian machines can load the object.
-            let octets = (u128::from(key[2]) << 64 | u128::from(key[1])).to_le_bytes();
-            let address = Ipv6Addr::from(octets).to_canonical();
-            let flow = tables.peers.get(&key)?.map(Flow::from);
-            peers.extend(flow.map(|flow| Peer { address, node: None, flow }));
-        }
-        Ok(peers)
+        let peers = tables.peers_of(id, &step)?;
+        let network = peers.iter().map(|peer| peer.flow).fold(flow(0), Flow::plus);
+        let totals = Traffic(vec![(Channel::Network, network), (Channel::Loopback, flow(4))]);
+        Ok(Reading { totals, peers })
     }
 
     fn forget(&mut self, mark: &Mark) -> io::Result<()> {
         let (tables, id, Some(step)) = self.step(mark)? else { return Ok(()) };
         // First, so that a socket which is still closing adds no peer behind us.
         tables.steps.remove(&[id])?;
-        tables.peers_of(id, &step)?.iter().try_for_each(|key| tables.peers.remove(key))?;
-        let mut places = 0..step[PEER_COUNT].min(step[PEER_LIMIT]);
-        places.try_for_each(|index| tables.peer_order.remove(&[id, index]))
+        tables.keys_of(id, &step)?.iter().try_for_each(|key| tables.peers.remove(key))?;
+        places(&step).try_for_each(|index| tables.peer_order.remove(&[id, index]))
     }
 }

@@ -26,11 +26,7 @@ trait Source {
     fn begin(&mut self, settings: &TrafficSettings, cgroup: Option<&Path>) -> Began;
 
     /// The totals since [`Self::begin`], which may have been an earlier agent's.
-    fn read(&mut self, mark: &mut Mark) -> io::Result<Traffic>;
-
-    fn peers(&mut self, _mark: &Mark) -> io::Result<Vec<Peer>> {
-        Ok(Vec::new())
-    }
+    fn read(&mut self, mark: &mut Mark) -> io::Result<Reading>;
 
     /// Frees whatever it keeps for the step. Safe to repeat.
     fn forget(&mut self, _mark: &Mark) -> io::Result<()> {
@@ -39,6 +35,12 @@ trait Source {
 }
 
 type Began = io::Result<Option<Mark>>;
+
+#[derive(Default)]
+pub struct Reading {
+    pub totals: Traffic,
+    peers: Vec<Peer>,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Encode, Decode, CborLen)]
 pub enum Kind {
@@ -142,11 +144,14 @@ impl Interconnect {
     }
 
     /// The totals so far. They are added to the series as those of the time `at`.
-    pub fn sample(&mut self, meter: &mut Meter, at: Timestamp) -> Traffic {
-        let mut totals = Traffic::default();
+    pub fn sample(&mut self, meter: &mut Meter, at: Timestamp) -> Reading {
+        let Reading { mut totals, mut peers } = Reading::default();
         for (kind, mark) in &mut meter.marks {
             match self.source(*kind).read(mark) {
-                Ok(traffic) => totals.0.extend(traffic.0),
+                Ok(reading) => {
+                    totals.0.extend(reading.totals.0);
+                    peers.extend(reading.peers);
+                }
                 Err(error) => self.fail(&mut meter.failures, *kind, &error),
             }
         }
@@ -162,7 +167,7 @@ impl Interconnect {
             }
         }
         meter.sampled = at;
-        totals
+        Reading { totals, peers }
     }
 
     /// Takes a sample, and gathers all that is known.
@@ -173,16 +178,7 @@ impl Interconnect {
         node: &NodeName,
         at: Timestamp,
     ) -> TrafficDetail {
-        let totals = self.sample(meter, at);
-        let mut peers = Vec::new();
-        if totals.of(Channel::Network).is_some_and(|flow| !flow.is_zero()) {
-            for (kind, mark) in &meter.marks {
-                match self.source(*kind).peers(mark) {
-                    Ok(found) => peers.extend(found),
-                    Err(error) => self.fail(&mut meter.failures, *kind, &error),
-                }
-            }
-        }
+        let Reading { totals, peers } = self.sample(meter, at);
         let failures = meter.failures.iter().map(|(kind, why)| format!("{}: {why}", kind.name()));
         let (series, failures) = (meter.series.clone(), failures.collect());
         TrafficDetail { step, node: node.clone(), totals, series, peers, failures }

@@ -3,10 +3,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use drover_model::{Channel, Traffic, TrafficSettings};
+use drover_model::{Channel, TrafficSettings};
 
 use super::ports::{self, Counters};
-use super::{Began, Mark, Source};
+use super::{Began, Mark, Reading, Source};
 
 /// InfiniBand counts data in words of four bytes.
 const COUNTERS: Counters = Counters {
@@ -57,7 +57,7 @@ impl Source for Ofed {
         COUNTERS.begin(counters, settings.counter_bits).map(Some)
     }
 
-    fn read(&mut self, mark: &mut Mark) -> io::Result<Traffic> {
+    fn read(&mut self, mark: &mut Mark) -> io::Result<Reading> {
         COUNTERS.read(mark)
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use drover_model::{Bytes, Channel, Flow, Traffic};
 use minicbor::{CborLen, Decode, Encode};
 
-use super::Mark;
+use super::{Mark, Reading};
 use crate::at_path;
 
 /// The files of one kind of port, in the order of [`Flow::counts`], and the unit of each.
@@ -39,7 +39,7 @@ impl Counters {
         directories.into_iter().map(port).collect::<io::Result<_>>().map(Mark::Ports)
     }
 
-    pub fn read(&self, mark: &mut Mark) -> io::Result<Traffic> {
+    pub fn read(&self, mark: &mut Mark) -> io::Result<Reading> {
         let Mark::Ports(ports) = mark else { return Err(ErrorKind::InvalidInput.into()) };
         let mut total = Flow::default();
         for port in ports {
@@ -49,7 +49,7 @@ impl Counters {
             (port.last, port.total) = (values, port.total.plus(carried.into()));
             total = total.plus(port.total);
         }
-        Ok(Traffic(vec![(self.channel, total)]))
+        Ok(Reading { totals: Traffic(vec![(self.channel, total)]), peers: Vec::new() })
     }
 
     fn values(&self, directory: &Path) -> io::Result<[u64; 4]> {

@@ -3,10 +3,10 @@
 use std::io;
 use std::path::Path;
 
-use drover_model::{Channel, Traffic, TrafficSettings};
+use drover_model::{Channel, TrafficSettings};
 
 use super::ports::{self, Counters};
-use super::{Began, Mark, Source};
+use super::{Began, Mark, Reading, Source};
 
 const COUNTERS: Counters = Counters {
     channel: Channel::Interfaces,
@@ -36,7 +36,7 @@ impl Source for Sysfs {
         COUNTERS.begin(counters.collect(), settings.counter_bits).map(Some)
     }
 
-    fn read(&mut self, mark: &mut Mark) -> io::Result<Traffic> {
+    fn read(&mut self, mark: &mut Mark) -> io::Result<Reading> {
         COUNTERS.read(mark)
     }
 }

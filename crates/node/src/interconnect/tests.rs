@@ -51,7 +51,7 @@ impl Machine {
     }
 
     fn read(&mut self, meter: &mut Meter, channel: Channel) -> Option<[u64; 4]> {
-        self.interconnect.sample(meter, Timestamp(0)).of(channel).map(Flow::counts)
+        self.interconnect.sample(meter, Timestamp(0)).totals.of(channel).map(Flow::counts)
     }
 
     fn failures(&mut self, meter: &mut Meter) -> Vec<String> {

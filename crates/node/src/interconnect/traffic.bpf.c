@@ -35,7 +35,9 @@ struct node {
 };
 
 struct step {
-	struct flow network, loopback;
+	/* A packet is counted once, for speed: the step's total is this and its peers' flows. */
+	struct flow unsplit;
+	struct flow loopback;
 	/* How many places in peer_order have been given out, and how many may be. */
 	__u64 peer_count, peer_limit;
 };
@@ -90,6 +92,7 @@ INLINE long read_peer(struct __sk_buff *skb, enum direction direction, struct ad
 	return load_bytes(skb, direction == SENT ? 16 : 12, &address->words[3], 4);
 }
 
+/* A peer gets its place first, so that nothing is ever counted where the agent would not look. */
 INLINE struct flow *add_peer(struct step *step, struct peer *peer)
 {
 	struct flow nothing = {};
@@ -97,13 +100,13 @@ INLINE struct flow *add_peer(struct step *step, struct peer *peer)
 
 	if (step->peer_count >= step->peer_limit)
 		return 0;
+	place.index = __sync_fetch_and_add(&step->peer_count, 1);
+	if (place.index >= step->peer_limit ||
+	    map_update(&peer_order, &place, &peer->address, BPF_ANY))
+		return 0;
 	/* This fails if the map is full, or if another CPU has just added the peer. */
-	if (!map_update(&peers, peer, &nothing, BPF_NOEXIST)) {
-		place.index = __sync_fetch_and_add(&step->peer_count, 1);
-		if (place.index >= step->peer_limit ||
-		    map_update(&peer_order, &place, &peer->address, BPF_ANY))
-			map_delete(&peers, peer);
-	}
+	if (map_update(&peers, peer, &nothing, BPF_NOEXIST))
+		map_delete(&peer_order, &place);
 	return map_lookup(&peers, peer);
 }
 
@@ -119,23 +122,20 @@ INLINE void add(struct count *count, struct __sk_buff *skb)
 INLINE int account(struct __sk_buff *skb, enum direction direction, __u32 interface)
 {
 	struct peer peer = { .step = step_of(skb) };
-	struct step *step = map_lookup(&steps, &peer.step);
-	struct flow *flow;
+	int has_peer = interface != LOOPBACK_INDEX && !read_peer(skb, direction, &peer.address);
+	struct flow *flow = has_peer ? map_lookup(&peers, &peer) : 0;
 
-	if (!step)
-		return PASS;
-	if (interface == LOOPBACK_INDEX) {
-		add(&step->loopback.of[direction], skb);
-		return PASS;
+	if (!flow) {
+		struct step *step = map_lookup(&steps, &peer.step);
+
+		if (!step)
+			return PASS;
+		if (has_peer)
+			flow = add_peer(step, &peer);
+		if (!flow)
+			flow = interface == LOOPBACK_INDEX ? &step->loopback : &step->unsplit;
 	}
-	add(&step->network.of[direction], skb);
-	if (read_peer(skb, direction, &peer.address))
-		return PASS;
-	flow = map_lookup(&peers, &peer);
-	if (!flow)
-		flow = add_peer(step, &peer);
-	if (flow)
-		add(&flow->of[direction], skb);
+	add(&flow->of[direction], skb);
 	return PASS;
 }
 

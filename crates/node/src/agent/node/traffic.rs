@@ -52,7 +52,9 @@ impl Node {
     /// For a command. Looking leaves the series and its timing as they were.
     pub(super) fn traffic_so_far(&mut self, step: StepKey) -> Traffic {
         let meter = self.running_meter(step);
-        meter.map(|mut meter| self.interconnect.sample(&mut meter, now())).unwrap_or_default()
+        meter
+            .map(|mut meter| self.interconnect.sample(&mut meter, now()).totals)
+            .unwrap_or_default()
     }
 
     pub(super) fn report_running_traffic(&mut self, run: RunId) {
