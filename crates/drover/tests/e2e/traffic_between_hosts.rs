@@ -77,6 +77,20 @@ fn each_of_two_jobs_is_charged_what_it_sent_beside_a_noisy_neighbour() {
 }
 
 #[test]
+fn jobs_on_private_networks_are_charged_once_with_their_peers_named() {
+    charge_two_jobs_beside_a_noisy_one("--network=sn_all", [29500; 3]);
+}
+
+#[test]
+fn what_leaves_a_private_network_is_counted_once_and_without_the_tunnels_headers() {
+    let Some(hosts) = start("") else { return };
+    let script = "./talk udp n2 10 72; ./talk udp 10.77.0.5 5 72";
+    let job = hosts.submit_as(USER, &format!("-N2 --network=sn_all --wrap '{script}'"));
+    assert_eq!(finish(&hosts, job), [1500, 15, 0, 0]);
+    assert_eq!(peers(&hosts, job), "n1,n2,1000,10\nn1,10.77.0.5,500,5");
+}
+
+#[test]
 fn counts_are_exact_across_the_death_of_an_agent_and_of_the_controller() {
     let Some(hosts) = start("") else { return };
     let submit = |script: &str| hosts.submit_as(USER, &format!("-w n1 --wrap '{script}'"));
