@@ -123,6 +123,9 @@ pub enum JobChange {
     Nodes(#[n(0)] NodeCount),
     #[n(25)]
     Tasks(#[n(0)] u32),
+    /// The job's total: a lone task gets them all, and otherwise the number of tasks changes.
+    #[n(37)]
+    Cpus(#[n(0)] u32),
     #[n(26)]
     TasksPerNode(#[n(0)] u32),
     #[n(27)]

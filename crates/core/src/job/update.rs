@@ -2,7 +2,7 @@
 
 use drover_model::{
     Coverage, EventKind, Hold, Job, JobChange, JobId, JobSpec, JobState, Refusal, RefusalKind,
-    TimeLimit,
+    Resources, TimeLimit,
 };
 
 use super::admit::check_labels;
@@ -119,6 +119,16 @@ impl Cluster {
                 }
                 job.spec.make_mut().nice = nice;
             }
+            // It takes effect if the job is requeued, and 0 then holds it.
+            JobChange::Priority(wanted) if job.waiting().is_none() => {
+                if wanted > job.priority {
+                    caller.may_administer("raise a job's priority")?;
+                }
+                job.priority = wanted;
+                if wanted > 0 {
+                    job.spec.make_mut().priority = Some(wanted);
+                }
+            }
             change => return self.change_waiting(caller, job, change, past),
         }
         Ok(())
@@ -134,8 +144,10 @@ impl Cluster {
         if let JobChange::Dependency(dependency) = &change
             && self.is_circular(job, dependency)
         {
-            return Err(RefusalKind::InvalidDependency
-                .because(format!("job {} would wait for itself", job.reference())));
+            return Err(RefusalKind::InvalidDependency.because(format!(
+                "job {} would wait for itself: Circular job dependency",
+                job.reference()
+            )));
         }
         let (reference, priority) = (job.reference(), job.priority);
         let JobState::Pending(waiting) = &mut job.state else {
@@ -158,6 +170,7 @@ impl Cluster {
                 }
                 (spec.priority, waiting.hold) = (Some(wanted), None);
             }
+            JobChange::Cpus(count) => set_cpus(&mut spec.resources, count)?,
             change => change_request(spec, change),
         }
         Ok(())
@@ -206,8 +219,25 @@ fn change_request(spec: &mut JobSpec, change: JobChange) {
         | JobChange::Nice(_)
         | JobChange::Begin(_)
         | JobChange::Dependency(_)
+        | JobChange::Cpus(_)
         | JobChange::Priority(_) => {}
     }
+}
+
+fn set_cpus(resources: &mut Resources, count: u32) -> Result<(), Refusal> {
+    let per_task = resources.cpus_per_task.unwrap_or(1);
+    let counts =
+        [resources.tasks, resources.tasks_per_node, resources.nodes.map(|nodes| nodes.min)];
+    if counts.into_iter().flatten().all(|count| count == 1) {
+        resources.cpus_per_task = Some(count);
+    } else if count > 0 && count.is_multiple_of(per_task) {
+        resources.tasks = Some(count / per_task);
+    } else {
+        return Err(RefusalKind::InvalidRequest.because(format!(
+            "{count} CPUs cannot be shared among tasks of {per_task} each; set CPUsPerTask first"
+        )));
+    }
+    Ok(())
 }
 
 fn set_time_limit(job: &mut Job, limit: TimeLimit) {

@@ -103,6 +103,7 @@ const KEYS: &[(&str, usize, Parser<Change>)] = &[
     ("MinTmpDiskNode", 5, |value| Ok(Change::TmpDisk(megabytes(value)?))),
     ("Name", 2, |value| Ok(Change::Name(required(value)?))),
     ("Nice", 2, |value| Ok(Change::Nice(if value.0.is_empty() { DEFAULT_NICE } else { value.number()? }))),
+    ("NumCPUs", 4, |value| Ok(Change::Cpus(count(value)?))),
     ("NumNodes", 4, |value| Ok(Change::Nodes(values::node_count(value.text()?)?))),
     ("NumTasks", 4, |value| Ok(Change::Tasks(count(value)?))),
     ("OverSubscribe", 2, sharing),
