@@ -107,7 +107,11 @@ impl Environment {
             }
             StepId::Transfer(_) => {}
             StepId::Numbered(number) => {
+                // `srun --job-name` sets the variable, and it then stands in for the job's name.
+                let own_name = self.get("SLURM_JOB_NAME").filter(|&name| *name == step.spec.name);
+                let name = own_name.unwrap_or(&job.spec.name).clone();
                 self.describe_job(job, cluster);
+                self.set_bytes("SLURM_JOB_NAME", name);
                 let tasks_per_node = repeat_counts(step.parts.iter().map(|part| part.ranks.len()));
                 self.set_each(&["SLURM_STEP_ID", "SLURM_STEPID"], number);
                 // A restored job goes on knowing its nodes by their first names.
@@ -136,7 +140,8 @@ impl Environment {
                     self.set("SLURM_CPUS_PER_TASK", cpus);
                 }
                 // Scripts hand it to their tasks as the address to meet at. A name serves as well.
-                self.set("SLURM_LAUNCH_NODE_IPADDR", &step.spec.submit_host);
+                let names = ["SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST"];
+                self.set_each(&names, &step.spec.submit_host);
             }
         }
         let ranks: Vec<String> = part.ranks.iter().map(|rank| rank.to_string()).collect();

@@ -38,16 +38,17 @@ pub fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
 #[error("a {0} is never closed")]
 pub struct UnclosedQuote(char);
 
-/// Where a `#` that is neither quoted nor escaped starts a comment.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Comments {
-    Anywhere,
-    Never,
+pub enum Syntax {
+    /// Both kinds of quote count, and a `#` that is neither quoted nor escaped starts a comment.
+    Directive,
+    /// Double quotes and `#` are ordinary characters.
+    MultiProg,
 }
 
-/// Splits at white space. Quotes of either kind group and are removed, and a backslash escapes the
+/// Splits at white space. Quotes group and are removed, and a backslash escapes the
 /// next byte, inside quotes too. Nothing is expanded.
-pub fn words(line: &[u8], comments: Comments) -> Result<Vec<Bytes>, UnclosedQuote> {
+pub fn words(line: &[u8], syntax: Syntax) -> Result<Vec<Bytes>, UnclosedQuote> {
     let mut words = Vec::new();
     let mut word: Option<Vec<u8>> = None;
     let mut quote = None;
@@ -60,11 +61,11 @@ pub fn words(line: &[u8], comments: Comments) -> Result<Vec<Bytes>, UnclosedQuot
                 }
             }
             (_, Some(open)) if byte == open => quote = None,
-            (b'"' | b'\'', None) => {
+            (b'"' | b'\'', None) if byte == b'\'' || syntax == Syntax::Directive => {
                 quote = Some(byte);
                 word.get_or_insert_default();
             }
-            (b'#', None) if comments == Comments::Anywhere => break,
+            (b'#', None) if syntax == Syntax::Directive => break,
             (_, None) if byte.is_ascii_whitespace() => words.extend(word.take().map(Bytes)),
             _ => word.get_or_insert_default().push(byte),
         }

@@ -9,7 +9,7 @@ use drover_model::limits;
 use crate::failure::Failure;
 use crate::options::{Given, Grammar, Origin, Word};
 use crate::request;
-use crate::text_file::{self, Comments};
+use crate::text_file::{self, Syntax};
 
 const MARK: &[u8] = b"#SBATCH";
 const LINES_NAMED: usize = 5;
@@ -43,7 +43,7 @@ pub fn find(script: &[u8]) -> Result<Directives, Failure> {
                     )));
                 }
                 let origin = Origin::Line(number);
-                let words = text_file::words(rest, Comments::Anywhere)
+                let words = text_file::words(rest, Syntax::Directive)
                     .map_err(|why| Failure::new(format!("Unmatched quote{origin}: {why}")))?;
                 found.words.extend(words.into_iter().map(|text| Word { text, origin }));
             }

@@ -18,6 +18,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::Command;
 
+use drover_model::environment::Environment;
 use drover_model::{Bytes, Exit, JobKind, Payload, Program, Shared};
 
 use crate::failure::Failure;
@@ -105,6 +106,24 @@ fn run(arguments: Vec<OsString>) -> Result<u8, Failure> {
     Ok(status)
 }
 
+/// What the tasks learn of options that their step's record does not hold.
+fn describe_request(request: &Request, environment: &mut Environment) {
+    let resources = &request.spec.resources;
+    let counts = [
+        ("SLURM_NTASKS_PER_NODE", resources.tasks_per_node),
+        ("SLURM_NTASKS_PER_SOCKET", resources.tasks_per_socket),
+        ("SLURM_NTASKS_PER_CORE", resources.tasks_per_core),
+        ("SLURM_THREADS_PER_CORE", resources.threads_per_core),
+        ("SLURM_OVERCOMMIT", resources.overcommit.then_some(1)),
+    ];
+    for (name, count) in counts {
+        count.inspect(|count| environment.set(name, count));
+    }
+    if request.is_typed("--job-name") {
+        environment.set_bytes("SLURM_JOB_NAME", request.spec.name.clone());
+    }
+}
+
 fn payload(request: &mut Request, words: &[Bytes]) -> Result<Payload, Failure> {
     if words.iter().any(|word| **word == *b":") {
         return Err(request::heterogeneous());
@@ -112,6 +131,7 @@ fn payload(request: &mut Request, words: &[Bytes]) -> Result<Payload, Failure> {
     request::check_size("command line", words)?;
     let mut environment = request.exported_variables();
     request.describe_options(&mut environment);
+    describe_request(request, &mut environment);
     let program = match words {
         [file, arguments @ ..] if request.own.multi_prog => {
             Program::PerRank(multi_prog::read(file, arguments, &mut request.spec.resources.tasks)?)

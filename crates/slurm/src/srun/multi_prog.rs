@@ -6,7 +6,7 @@ use drover_model::{Bytes, IndexSet, RankCommand, limits};
 
 use crate::failure::Failure;
 use crate::request;
-use crate::text_file::{self, Comments};
+use crate::text_file::{self, Syntax};
 use crate::values::Invalid;
 
 /// `arguments` are added to every command. With no `tasks` given, the highest rank sets it.
@@ -65,7 +65,7 @@ fn entry(
     if line.is_empty() || line.starts_with(b"#") {
         return Ok(None);
     }
-    let words = text_file::words(line, Comments::Never)?;
+    let words = text_file::words(line, Syntax::MultiProg)?;
     let Some((ranks, command @ [_, ..])) = words.split_first() else {
         return Err("write the ranks and then a command".into());
     };
@@ -89,9 +89,9 @@ mod tests {
     #[test]
     fn the_file_gives_commands_and_a_task_count() {
         let mut tasks = None;
-        let text = b"# note\n0,2 echo 'a b' \\\n c#d\n\n1 true\n";
+        let text = b"# note\n0,2 echo 'a b' \\\n c#d {\"e\":1}\n\n1 true\n";
         let commands = parse(text, &["x".into()], &mut tasks).unwrap();
-        assert_eq!(commands[0].words, ["echo", "a b", "c#d", "x"].map(Bytes::from));
+        assert_eq!(commands[0].words, ["echo", "a b", "c#d", "{\"e\":1}", "x"].map(Bytes::from));
         assert_eq!((commands.len(), tasks), (2, Some(3)));
     }
 

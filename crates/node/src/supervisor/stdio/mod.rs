@@ -320,6 +320,9 @@ impl Stdio {
         let text = format!("{line}\n");
         match self.routes.errors_of(local) {
             Route::Null => {}
+            // As the task's own, so that it is labelled and redirected with them.
+            Route::Client if let Some(rank) = rank_of(assignment, local) => self
+                .publish(StepEvent::Output { rank, channel: Channel::Stderr, data: text.into() }),
             Route::Client | Route::WithOutput => self.tell_client(line),
             Route::Scribe(index) => match self.scribes.get_mut(*index) {
                 Some(scribe) => scribe.write(text.as_bytes()),
@@ -383,4 +386,8 @@ impl Stdio {
             }
         }
     }
+}
+
+fn rank_of(Assignment { launch, .. }: &Assignment, local: usize) -> Option<u32> {
+    launch.step.parts.get(launch.node_id as usize)?.ranks.iter().nth(local)
 }
