@@ -136,8 +136,9 @@ impl<R> Columns<R> {
             let (start, value) = (line.len(), value(column.field));
             value.write(line, context);
             if column.width > 0 {
-                // Slurm lets a right-aligned node list run over, and scripts rely on `%.1N`.
-                if !matches!((value, column.align), (Value::Hosts(_), Align::Right)) {
+                // Slurm lets these run over when right-aligned, and scripts rely on `%.1N`.
+                let runs_over = matches!(value, Value::Hosts(_) | Value::Seconds(_));
+                if !runs_over || column.align == Align::Left {
                     cut(line, start, column.width);
                 }
                 pad(line, start, column.width, column.align);
