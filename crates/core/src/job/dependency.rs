@@ -32,7 +32,7 @@ pub fn verdict(dependency: &Dependency, progress: &[Progress]) -> Verdict {
     }
 }
 
-fn is_open(progress: Progress) -> bool {
+pub fn is_open(progress: Progress) -> bool {
     matches!(progress, Progress::Unfulfilled | Progress::FailureSeen)
 }
 

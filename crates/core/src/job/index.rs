@@ -132,8 +132,12 @@ impl Indexes {
             };
             set(&mut self.queue, key, present);
         }
-        for condition in &job.spec.dependency.conditions {
-            if let Condition::On { job: target, .. } = condition {
+        // Only open conditions, or every task that `aftercorr` has freed would hear of each other end.
+        let progress = job.waiting().map_or(&[][..], |waiting| &waiting.progress);
+        for (condition, &progress) in job.spec.dependency.conditions.iter().zip(progress) {
+            if let Condition::On { job: target, .. } = condition
+                && super::dependency::is_open(progress)
+            {
                 let task = target.tasks.as_ref().and_then(IndexSet::only);
                 set(&mut self.dependents, (target.id, task, job.id), present);
             }

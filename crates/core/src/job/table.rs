@@ -92,11 +92,13 @@ impl JobTable {
 
     /// How many of a waiting record's tasks its array's throttle lets start now.
     pub fn startable_tasks(&self, job: &Job) -> u32 {
-        let Some(part) = &job.array else { return 1 };
+        job.array.as_ref().map_or(1, |part| part.tasks.len()).min(self.throttle_room(job))
+    }
+
+    pub fn throttle_room(&self, job: &Job) -> u32 {
+        let Some(part) = &job.array else { return u32::MAX };
         let started = self.array(part.array).map_or(0, |array| array.started.len());
-        let allowed =
-            part.throttle.map_or(u32::MAX, |throttle| throttle.saturating_sub(started as u32));
-        part.tasks.len().min(allowed)
+        part.throttle.map_or(u32::MAX, |throttle| throttle.saturating_sub(started as u32))
     }
 
     pub fn last_id(&self) -> JobId {

@@ -51,6 +51,7 @@ impl Cluster {
         let queue = jobs.indexes().queue.iter().map(|key| Candidate {
             job: &jobs[key.id],
             tasks: jobs.startable_tasks(&jobs[key.id]),
+            throttle_room: jobs.throttle_room(&jobs[key.id]),
         });
         let nodes = self.nodes.iter().map(|node| self.offer(node)).collect();
         self.scheduler.policy.plan(Snapshot {

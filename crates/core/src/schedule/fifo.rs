@@ -43,9 +43,8 @@ impl Policy for FirstComeFirstServed {
             let outcome =
                 Shape::of(job).map_err(|_| WaitReason::BadConstraints).and_then(|shape| {
                     let openings = openings(snapshot.settings, job, snapshot.now)?;
-                    // Several records of one array share its throttle.
-                    let throttled = job.array.as_ref().is_some_and(|part| part.throttle.is_some());
-                    for _ in if throttled { *started } else { 0 }..candidate.tasks {
+                    let room = candidate.throttle_room.saturating_sub(*started);
+                    for _ in 0..candidate.tasks.min(room) {
                         pass.start(job, &shape, &openings).ok_or_else(|| {
                             match pass.keep_windows(job, &shape, &openings) {
                                 true => WaitReason::Windows,

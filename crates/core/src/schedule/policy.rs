@@ -26,6 +26,8 @@ pub struct Candidate<'a> {
     pub job: &'a Job,
     /// How many times it may be started: more than once for an array.
     pub tasks: u32,
+    /// How many more tasks its array's throttle allows, among all of the array's records.
+    pub throttle_room: u32,
 }
 
 #[derive(Default)]

@@ -104,3 +104,17 @@ fn job_cannot_be_made_to_wait_for_itself() {
     let circle = JobAction::Update(vec![JobChange::Dependency(on(second, DependencyEvent::Ended))]);
     assert_eq!(cluster.try_act(ALICE, first, circle), Err(RefusalKind::InvalidDependency));
 }
+
+#[test]
+fn tasks_that_were_freed_one_by_one_still_fill_their_throttle() {
+    let mut cluster = TestCluster::with_nodes(1);
+    let first = cluster.submit(array("1-4", batch(|_| ())));
+    let mut second = array("1-4", after(first, DependencyEvent::CorrespondingSucceeded));
+    second.array.as_mut().unwrap().throttle = Some(3);
+    let second = cluster.submit(second);
+    cluster.change_node("n1", NodeChange::Drain { reason: "pause".into() }).unwrap();
+    (1..=4).for_each(|task| cluster.finish(cluster.task(first, task).id, 0));
+    cluster.change_node("n1", NodeChange::Resume).unwrap();
+    let is_running = |task| cluster.task(second, task).code() == StateCode::Running;
+    assert_eq!([1, 2, 3, 4].map(is_running), [true, true, true, false]);
+}
