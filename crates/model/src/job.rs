@@ -129,6 +129,9 @@ pub struct Waiting {
     /// Worked out for each reply; what the store holds here means nothing.
     #[n(3)]
     pub reason: WaitReason,
+    /// The positions of the conditions that name a whole array. Also worked out for each reply.
+    #[n(4)]
+    pub on_arrays: Vec<u32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use drover_model::{
-    Coverage, Job, JobFilter, JobId, JobRef, JobState, Refusal, RunId, WaitReason, Waiting,
+    Condition, Coverage, Job, JobFilter, JobId, JobRef, JobState, Refusal, RunId, WaitReason,
+    Waiting,
 };
 
 use super::act::unknown_job;
@@ -67,6 +68,12 @@ impl Cluster {
             && let JobState::Pending(waiting) = &mut job.state
         {
             waiting.reason = reason;
+            let names_array = |condition: &Condition| matches!(condition, Condition::On { job, .. } if job.tasks.is_none() && self.jobs.array(job.id).is_some());
+            let conditions = (0..).zip(&job.spec.dependency.conditions);
+            waiting.on_arrays = conditions
+                .filter(|(_, on)| names_array(on))
+                .map(|(position, _)| position)
+                .collect();
         }
         job
     }

@@ -169,32 +169,34 @@ pub fn oversubscribe(job: &Job) -> &'static str {
 pub fn dependency<'a>(job: &Job, context: &Context) -> Value<'a> {
     let Some(waiting) = job.waiting() else { return Value::NULL };
     let dependency = &job.spec.dependency;
-    let describe = |(condition, progress): (&Condition, &Progress)| {
+    let describe = |((condition, progress), position): ((&Condition, &Progress), u32)| {
         let verdict = match progress {
             Progress::Fulfilled => return None,
             Progress::FulfilledAt(time) if *time <= context.now => return None,
             Progress::Never => "failed",
             _ => "unfulfilled",
         };
-        Some(format!("{}({verdict})", condition_text(condition)))
+        let is_array = waiting.on_arrays.binary_search(&position).is_ok();
+        Some(format!("{}({verdict})", condition_text(condition, is_array)))
     };
     let open: Vec<String> =
-        dependency.conditions.iter().zip(&waiting.progress).filter_map(describe).collect();
+        dependency.conditions.iter().zip(&waiting.progress).zip(0..).filter_map(describe).collect();
     if open.is_empty() || (dependency.any && open.len() < dependency.conditions.len()) {
         return Value::NULL;
     }
     Value::word(open.join(if dependency.any { "?" } else { "," }))
 }
 
-fn condition_text(condition: &Condition) -> String {
+fn condition_text(condition: &Condition, is_array: bool) -> String {
     let Condition::On { job, event } = condition else { return "singleton".to_owned() };
+    let job = if is_array { format!("{job}_*") } else { job.to_string() };
     match event {
         DependencyEvent::Started { delay: 0 } => format!("after:{job}"),
         DependencyEvent::Started { delay } => format!("after:{job}+{}", delay.div_ceil(60)),
         DependencyEvent::Ended => format!("afterany:{job}"),
         DependencyEvent::Succeeded => format!("afterok:{job}"),
         DependencyEvent::Failed => format!("afternotok:{job}"),
-        DependencyEvent::CorrespondingSucceeded => format!("aftercorr:{job}_*"),
+        DependencyEvent::CorrespondingSucceeded => format!("aftercorr:{job}"),
     }
 }
 
