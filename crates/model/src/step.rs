@@ -165,9 +165,11 @@ impl Step {
         match &self.ending {
             None => StateCode::Running,
             // Slurm calls a step that a signal killed cancelled, though its job failed.
-            Some(Ending { outcome: Outcome::Failed, exit: Exit::Signal(_), .. }) => {
-                StateCode::Cancelled
-            }
+            Some(Ending {
+                outcome: Outcome::Failed | Outcome::LaunchFailed { .. },
+                exit: Exit::Signal(_),
+                ..
+            }) => StateCode::Cancelled,
             Some(ending) => ending.outcome.code(),
         }
     }

@@ -114,9 +114,13 @@ impl Settings {
             None if self.script_only => SignalTarget::Script,
             None => SignalTarget::Steps,
         };
-        match self.signal {
-            Some(signal) => JobAction::Signal { signal, target },
-            None => step.map_or(JobAction::Cancel, JobAction::CancelStep),
+        match (self.signal, step) {
+            (Some(signal), _) => JobAction::Signal { signal, target },
+            // As in Slurm, a step that is cancelled by itself gets no grace time.
+            (None, Some(StepId::Numbered(_))) => {
+                JobAction::Signal { signal: libc::SIGKILL as u8, target }
+            }
+            (None, _) => step.map_or(JobAction::Cancel, JobAction::CancelStep),
         }
     }
 

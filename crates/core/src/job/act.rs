@@ -209,7 +209,9 @@ impl Cluster {
         let run = self.jobs[id].run_id();
         match (signal, target) {
             (SIGKILL, SignalTarget::Step(step @ StepId::Numbered(_))) => {
-                self.stop_step(StepKey { run, step }, Outcome::Cancelled { by_uid })
+                // First, so that the tasks do not die of the SIGTERM that ending a step begins with.
+                self.command_nodes(id, &NodeCommand::Signal { run, signal, target });
+                return self.stop_step(StepKey { run, step }, Outcome::Cancelled { by_uid });
             }
             (SIGKILL, _) => {
                 self.cancel(id, by_uid);

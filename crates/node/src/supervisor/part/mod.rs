@@ -126,7 +126,7 @@ impl Part {
         let Role::Task(local) = role else { return self.accounts.record_death(None, &usage) };
         let task = (self.ranks[local], local);
         self.accounts.record_death(Some(local), &usage);
-        self.exits[local] = Some(exit);
+        let exit = *self.exits[local].get_or_insert(exit);
         self.living_tasks -= 1;
         self.stdio.task_ended(task, exit);
         self.pmi.iter_mut().for_each(|pmi| pmi.task_ended(task, exit));

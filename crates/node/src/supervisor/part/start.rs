@@ -10,10 +10,13 @@ use crate::supervisor::protocol::Assignment;
 use crate::supervisor::spawn::{ChildReport, Role, Stage};
 use crate::supervisor::stdio::Stdio;
 use crate::supervisor::{Tools, messages};
-use drover_model::{Mpi, PartProblem};
+use drover_model::{Exit, Mpi, PartProblem, StepId};
 use std::collections::HashMap;
 use std::io;
 use std::time::Instant;
+
+/// How Slurm says that a batch job could not open its input or output.
+const UNOPENED_FILE: Exit = Exit::Signal(53);
 
 impl Part {
     pub fn start(tools: &mut Tools, assignment: Assignment) -> Self {
@@ -128,8 +131,12 @@ impl Part {
     /// The client hears of it even if the task's errors go elsewhere: that may be what failed.
     fn record_failure(&mut self, tools: &Tools, local: usize, problem: String) {
         let line = messages::error_line(&problem);
-        self.note(tools, local, &line);
-        if !self.stdio.errors_reach_client(local) {
+        if let Some(&rank) = self.ranks.get(local)
+            && self.stdio.errors_reach_client(local)
+        {
+            self.stdio.tell_client_as_task(rank, &line);
+        } else {
+            self.note(tools, local, &line);
             self.stdio.tell_client(&line);
         }
         self.problem.get_or_insert(PartProblem::LaunchFailed(problem));
@@ -148,6 +155,10 @@ impl Part {
                         descriptor.and_then(|descriptor| self.stdio.file_of(local, descriptor));
                     let problem = describe(self.ranks.get(local).copied().unwrap_or(0), file);
                     self.record_failure(tools, local, problem);
+                    if descriptor.is_some() && self.assignment.launch.step.key.step == StepId::Batch
+                    {
+                        self.exits[local] = Some(UNOPENED_FILE);
+                    }
                 }
                 Role::Epilog(local) => self.report_epilog(tools, local, messages::cause(detail)),
                 Role::Pmix => self.pmix_did_not_start(messages::cause(detail)),

@@ -315,14 +315,17 @@ impl Stdio {
         self.publish(StepEvent::Notice(line.into()));
     }
 
+    /// As the task's own standard error, so that it is labelled and redirected with the rest.
+    pub fn tell_client_as_task(&mut self, rank: u32, line: &str) {
+        let data = format!("{line}\n").into();
+        self.publish(StepEvent::Output { rank, channel: Channel::Stderr, data });
+    }
+
     /// Writes a line of ours to where a task's standard error goes.
     pub fn note(&mut self, tools: &Tools, assignment: &Assignment, local: usize, line: &str) {
         let text = format!("{line}\n");
         match self.routes.errors_of(local) {
             Route::Null => {}
-            // As the task's own, so that it is labelled and redirected with them.
-            Route::Client if let Some(rank) = rank_of(assignment, local) => self
-                .publish(StepEvent::Output { rank, channel: Channel::Stderr, data: text.into() }),
             Route::Client | Route::WithOutput => self.tell_client(line),
             Route::Scribe(index) => match self.scribes.get_mut(*index) {
                 Some(scribe) => scribe.write(text.as_bytes()),
@@ -386,8 +389,4 @@ impl Stdio {
             }
         }
     }
-}
-
-fn rank_of(Assignment { launch, .. }: &Assignment, local: usize) -> Option<u32> {
-    launch.step.parts.get(launch.node_id as usize)?.ranks.iter().nth(local)
 }
