@@ -172,6 +172,7 @@ impl Engine {
             FromAgent::Report(Report::Unkillable { reason, .. } | Report::Unhealthy { reason }) => {
                 self.cluster.node_unhealthy(node, reason)
             }
+            FromAgent::Report(Report::Spool(trouble)) => self.cluster.spool_reported(node, trouble),
             FromAgent::Report(Report::PrologFailed { run, reason }) => {
                 self.cluster.prolog_failed(node, run, reason)
             }

@@ -151,7 +151,7 @@ pub struct Outage {
     /// The name of the user who asked for it; none when Drover decided.
     #[n(3)]
     pub by: Option<String>,
-    /// The node was given up for its silence, and is back in service as soon as its agent is.
+    /// The node was silent or its spool full, and it is back in service as soon as its agent is.
     #[n(4)]
     pub ends_on_return: bool,
 }

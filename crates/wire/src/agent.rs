@@ -116,6 +116,9 @@ pub enum Report {
         #[n(0)]
         reason: String,
     },
+    /// Why the spool cannot be written, or none once it can again.
+    #[n(7)]
+    Spool(#[n(0)] Option<String>),
     /// Goes before the step's result, or answers `ReportTraffic`.
     #[n(5)]
     Traffic(#[n(0)] Box<drover_model::TrafficDetail>),

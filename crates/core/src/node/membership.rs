@@ -128,6 +128,24 @@ impl Cluster {
         }
     }
 
+    /// A node that cannot write its spool takes no jobs until it can again.
+    pub fn spool_reported(&mut self, name: &NodeName, trouble: Option<String>) {
+        let Some(node) = self.node(name) else { return };
+        match (trouble, &node.outage) {
+            (Some(reason), None) => {
+                self.set_outage(name, OutageKind::Drain, reason.into(), None);
+                self.nodes.edit(name, &self.settings, |node| {
+                    node.outage.iter_mut().for_each(|outage| outage.ends_on_return = true)
+                });
+            }
+            (None, Some(outage)) if outage.ends_on_return && outage.kind == OutageKind::Drain => {
+                self.nodes.edit(name, &self.settings, |node| node.outage = None);
+                self.scheduler.rouse();
+            }
+            _ => {}
+        }
+    }
+
     pub(crate) fn holds(&self, run: RunId, node: &NodeName) -> bool {
         self.attempt(run).is_some() && self.nodes.is_held_by(node, run.job)
     }

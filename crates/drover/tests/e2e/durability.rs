@@ -158,3 +158,30 @@ fn a_store_from_a_newer_release_is_refused_untouched() {
     assert_eq!(cluster.output(fingerprint), before);
     assert_eq!(cluster.processes(), []);
 }
+
+#[test]
+fn a_node_with_a_full_spool_fails_no_job_and_drains_until_there_is_room() {
+    if lacks_namespaces() {
+        return;
+    }
+    let cluster = Cluster::not_started();
+    let scenario = r#"#!/bin/bash
+        set -e
+        drover up --dir small --nodes 1 --cpus 1
+        drover down --dir small
+        spool=small/nodes/n1/spool
+        mount -t tmpfs -o size=1m,mode=755 tmpfs $spool
+        drover up --dir small
+        trap 'drover down' EXIT
+        eval "$(drover env --dir small)"
+        cat /dev/zero >$spool/filler || true
+        job=$(sbatch --parsable --array=1-3 --wrap true)
+        until [[ $(sinfo -h -o %T) == drained ]]; do sleep 0.1; done
+        sinfo -h -o %E >reason
+        rm $spool/filler
+        until [[ -z $(squeue -h) ]]; do sleep 0.1; done
+        sacct -nXP -j "$job" -o State | xargs"#;
+    cluster.script("scenario", scenario);
+    assert_eq!(cluster.output("unshare --mount ./scenario"), "COMPLETED COMPLETED COMPLETED");
+    assert!(cluster.read("reason").contains("No space left"), "{}", cluster.read("reason"));
+}

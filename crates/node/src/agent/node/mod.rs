@@ -52,6 +52,7 @@ pub struct Node {
     unkillable: Vec<(StepKey, String)>,
     uplink: Uplink,
     is_welcome: bool,
+    spool_is_full: bool,
     events: Events,
 }
 
@@ -144,6 +145,7 @@ impl Node {
     }
 
     fn finish_step(&mut self, step: StepKey, mut result: PartResult) {
+        self.blame_spool(step, &mut result);
         self.end_traffic(step, &mut result);
         let record = self.ledger.steps().get(&step);
         if matches!(record, Some(StepRecord::Running { ends_run: true, .. })) {

@@ -71,6 +71,7 @@ impl Node {
             unkillable: Vec::new(),
             is_welcome: false,
             networks,
+            spool_is_full: false,
             config,
             machine,
             spool,
