@@ -22,6 +22,7 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
 use super::loaded::Loaded;
 use super::resolver::Relay;
+use super::unsent::Unsent;
 use super::vxlan::Vxlan;
 use super::{descriptors, names};
 
@@ -38,6 +39,10 @@ pub(super) const UNLOAD: u8 = b'U';
 
 /// How often it checks that its node has not been deleted.
 const ORPHAN_CHECK: Duration = Duration::from_secs(20);
+/// For a receiver that takes nothing. When a step ends on one node its tasks on others may read on;
+/// when a job does, they are ending too.
+const STEP_RECEIVER_PATIENCE: Duration = Duration::from_secs(60);
+const JOB_RECEIVER_PATIENCE: Duration = Duration::from_secs(3);
 const CALLER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What a keeper is to load.
@@ -56,6 +61,19 @@ impl Charge {
         FrameBuffer::default()
             .read(fs::File::open(directory.join(CHARGE))?)
             .map_err(io::Error::other)
+    }
+}
+
+struct Kept {
+    loaded: Loaded,
+    unsent: Unsent,
+    patience: Duration,
+}
+
+impl Kept {
+    fn unload(self) -> io::Result<()> {
+        self.unsent.wait(self.patience);
+        self.loaded.unload()
     }
 }
 
@@ -87,13 +105,13 @@ fn serve() -> io::Result<()> {
         let mut wish = [0];
         let _ = caller.set_read_timeout(Some(CALLER_PATIENCE)).and(caller.read_exact(&mut wish));
         match (wish[0], &kept) {
-            (JOIN, Ok(kept)) => drop(admit(&caller, kept, &firewall)),
+            (JOIN, Ok(kept)) => drop(admit(&caller, &kept.loaded, &firewall)),
             (JOIN, Err(error)) => drop(caller.write_all(error.to_string().as_bytes())),
             (UNLOAD, _) => unloader = Some(caller),
             _ => {}
         }
     }
-    kept.map_or(Ok(()), Loaded::unload)?;
+    kept.map_or(Ok(()), Kept::unload)?;
     if let Some(mut caller) = unloader {
         let _ = caller.write_all(&[UNLOAD]);
         // Left to our exit, which is how the caller learns of that.
@@ -102,19 +120,21 @@ fn serve() -> io::Result<()> {
     Ok(())
 }
 
-fn load(directory: &Path) -> io::Result<Loaded> {
-    let Charge { table, position, .. } = Charge::read(directory)?;
+fn load(directory: &Path) -> io::Result<Kept> {
+    let Charge { holder, table, position } = Charge::read(directory)?;
+    let patience = holder.step.map_or(JOB_RECEIVER_PATIENCE, |_| STEP_RECEIVER_PATIENCE);
     let scratch = directory.join("mounts");
     fs::create_dir(&scratch)?;
     let loaded = Loaded::load(&Vxlan, &table, position)?;
     let furnish = || {
         names::install(&table, position, &scratch)?;
         let relays = Relay::listen()?;
+        let unsent = Unsent::watch();
         loaded.host.enter_network()?;
-        relays.into_iter().try_for_each(Relay::start)
+        relays.into_iter().try_for_each(Relay::start).map(|()| unsent)
     };
     match furnish() {
-        Ok(()) => Ok(loaded),
+        Ok(unsent) => Ok(Kept { loaded, unsent, patience }),
         Err(error) => loaded.unload().and(Err(error)),
     }
 }

@@ -21,6 +21,7 @@ mod namespaces;
 mod netlink;
 mod networks;
 mod resolver;
+mod unsent;
 mod uplink;
 mod vxlan;
 

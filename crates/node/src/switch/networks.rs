@@ -131,10 +131,10 @@ impl Networks {
         self.keepers.contains_key(&holder)
     }
 
-    /// Its own, or one of a step's.
-    pub fn has_any_of(&self, run: RunId) -> bool {
-        let next = self.keepers.range(NetworkHolder::from(run)..).next();
-        next.is_some_and(|(holder, _)| holder.run == run)
+    /// Its own, and its steps'.
+    pub fn of_run(&self, run: RunId) -> Vec<NetworkHolder> {
+        let holders = self.keepers.range(NetworkHolder::from(run)..).map(|(&holder, _)| holder);
+        holders.take_while(|holder| holder.run == run).collect()
     }
 
     /// Safe to repeat. `done` is called on another thread, and must lead to [`Self::forget`].

@@ -56,6 +56,15 @@ fn a_rate_cap_holds_a_sender_back() {
 }
 
 #[test]
+fn what_a_task_wrote_just_before_it_exited_still_arrives() {
+    if lacks_hosts() {
+        return;
+    }
+    let line = "salloc -N2 srun --network=rate=4M ./peer hand_over 1000000";
+    assert_eq!(start("").output("login", line), "1000000");
+}
+
+#[test]
 fn each_adapter_is_a_rail_of_its_own() {
     if lacks_hosts() {
         return;

@@ -58,6 +58,16 @@ def time_sending(host: str, size: str) -> None:
     print(time.monotonic() - start)
 
 
+def hand_over(size: str) -> None:
+    """The second task writes and exits, without waiting to hear that the first has it all."""
+    if os.environ["SLURM_PROCID"] == "0":
+        print(len(socket.create_server(("", PORT)).accept()[0].makefile("rb").read()))
+        return
+    while (sender := socket.socket()).connect_ex(("n1", PORT)):
+        time.sleep(0.1)
+    sender.sendall(bytes(int(size)))
+
+
 def tunnel(host: str, key: str, source_port: str, text: str) -> None:
     """Sends TEXT to the second node of a job, wrapped as its first node's tunnel would."""
     source, target = bytes([198, 18, 0, 1]), bytes([198, 18, 0, 2])

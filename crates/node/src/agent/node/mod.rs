@@ -197,8 +197,10 @@ impl Node {
         if !is_ending || self.running_steps(run).next().is_some() {
             return;
         }
-        self.unload(run.into());
-        if !self.networks.has_any_of(run) && self.scripts_are_done(run) {
+        // With those of steps that an earlier agent died too soon to start.
+        let tables = self.networks.of_run(run);
+        tables.iter().for_each(|&holder| self.unload(holder));
+        if tables.is_empty() && self.scripts_are_done(run) {
             self.report(Report::RunCleared(run));
         }
     }
