@@ -81,13 +81,10 @@ impl Cluster {
         }
     }
 
-    /// Its jobs carry on: silence does not say that they have stopped.
+    /// Its jobs keep it, even if it was set down: silence does not say that they have stopped.
     pub fn node_disconnected(&mut self, name: &NodeName) {
         let Some(node) = self.nodes.get_mut(name) else { return };
         (node.responding, node.has_reported) = (false, false);
-        if node.record.outage.as_ref().is_some_and(|outage| outage.kind == OutageKind::Down) {
-            self.lose_node(name);
-        }
         self.scheduler.rouse();
     }
 

@@ -220,7 +220,6 @@ fn apply(cluster: &mut TestCluster, accepted: &mut BTreeMap<JobId, u32>, action:
         }
         Action::CleanUp(node) => cluster.clean_up(node),
         Action::Connect(node) => cluster.connect(node),
-        Action::Disconnect(node) if is_down(cluster, node) => cluster.reboot(node),
         Action::Disconnect(node) => cluster.disconnect(node),
         Action::Reboot(node) => cluster.reboot(node),
         Action::ChangeNode(node, change) => {
@@ -294,16 +293,6 @@ fn check_checkpoints(cluster: &TestCluster) {
             assert!(has_cause || !node.connected, "job {} is left frozen on {name}", run.job);
         }
     }
-}
-
-fn is_down(cluster: &TestCluster, node: &str) -> bool {
-    cluster
-        .core
-        .node(&node.into())
-        .unwrap()
-        .outage
-        .as_ref()
-        .is_some_and(|outage| outage.kind == OutageKind::Down)
 }
 
 pub fn holds(job: &Job, node: &NodeName) -> bool {

@@ -38,6 +38,20 @@ fn drained_node_that_was_lost_is_still_drained_when_it_returns() {
 }
 
 #[test]
+fn node_that_is_set_down_and_then_falls_silent_keeps_its_job_until_it_is_given_up() {
+    let mut cluster = TestCluster::with_nodes(2);
+    let job = cluster.submit(whole_node());
+    cluster.change_node("n1", NodeChange::Down { reason: "fan".into() }).unwrap();
+    cluster.disconnect("n1");
+    cluster.pass(10_000);
+    assert_eq!((cluster.state(job), cluster.job(job).attempt), (StateCode::Completing, 0));
+    assert!(cluster.core.leases().any(|(node, _)| **node == *"n1"));
+    lose(&mut cluster, "n1");
+    cluster.pass(10_000);
+    assert_eq!((cluster.state(job), cluster.job(job).attempt), (StateCode::Running, 1));
+}
+
+#[test]
 fn pause_that_two_nodes_report_is_credited_once_and_the_limit_waits_for_both() {
     let mut cluster = TestCluster::with_nodes(2);
     let job = cluster.submit(batch(|spec| {
