@@ -1,5 +1,6 @@
 /* A client of libpmix. Each rank fences with those of its own parity alone, and prints what the
- * next rank has put, which therefore has to be fetched. With an argument, it first runs that. */
+ * next rank has put, which therefore has to be fetched. It runs its first argument once it has
+ * started, and its second before it finalizes. */
 #include <pmix.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,6 +29,8 @@ int main(int argc, char **argv)
 	MUST(PMIx_Get(&other, "number", NULL, 0, &theirs));
 	printf("%u %u\n", me.rank, theirs->data.uint32);
 	MUST(PMIx_Fence(NULL, 0, NULL, 0));
+	if (argc > 2)
+		MUST(system(argv[2]));
 	MUST(PMIx_Finalize(NULL, 0));
 	return 0;
 }

@@ -196,6 +196,28 @@ fn the_pmix_server_runs_as_the_jobs_user_and_turns_others_away() {
 }
 
 #[test]
+fn a_rank_that_finalizes_while_the_pmix_server_stalls_has_not_failed() {
+    let cluster = Cluster::start();
+    if !build_pmix_client(&cluster) {
+        return;
+    }
+    let srun = cluster.spawn("srun -n2 ./client true './gate last$SLURM_PROCID'");
+    let gates = ["last0", "last1"];
+    gates.iter().for_each(|gate| cluster.await_gate(gate));
+    let processes = cluster.processes();
+    let (server, _) = processes.iter().find(|(_, words)| words.contains("__pmix")).unwrap();
+    let ranks = processes.iter().filter(|(_, words)| words.starts_with("./client"));
+    let ranks: Vec<String> = ranks.map(|(pid, _)| format!("[ -e /proc/{pid} ]")).collect();
+    assert_eq!(ranks.len(), 2, "{processes:?}");
+    cluster.output(&format!("kill -STOP {server}"));
+    let resume = format!("while {}; do sleep 0.05; done; kill -CONT {server}", ranks.join(" && "));
+    let resuming = cluster.spawn(&resume);
+    gates.iter().for_each(|gate| cluster.open_gate(gate));
+    resuming.wait().succeeded();
+    srun.wait().succeeded();
+}
+
+#[test]
 fn the_death_of_the_pmix_server_ends_its_step() {
     let cluster = Cluster::start();
     if !build_pmix_client(&cluster) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use drover_model::{AbortCause, Bytes, Exit};
 use drover_wire::exchange::Knock;
@@ -24,6 +24,10 @@ use crate::supervisor::protocol::{Assignment, FromSupervisor};
 
 /// How many requests for other nodes' data may be unanswered.
 const FETCHES_AT_ONCE: usize = 1 << 16;
+/// A rank waits only two seconds for libpmix to hear that it finalizes, so on a busy node the word
+/// can come after the rank has exited.
+const LATE_WORD: Duration = Duration::from_secs(5);
+const UNFINALIZED: &str = "before it finalized MPI";
 
 /// Why the step has to end.
 pub struct Failure {
@@ -65,6 +69,8 @@ pub struct Service {
     begun: HashSet<u32>,
     active: HashSet<u32>,
     exits: BTreeMap<u32, Exit>,
+    /// Active ranks that have exited with success, oldest first, and when each is to be blamed.
+    doubted: Vec<(u32, Instant)>,
     /// The first rank to exit without having begun.
     stranger: Option<u32>,
     /// Our server's fetches by ticket, with the node that was asked.
@@ -91,6 +97,7 @@ impl Service {
             begun: HashSet::new(),
             active: HashSet::new(),
             exits: BTreeMap::new(),
+            doubted: Vec::new(),
             stranger: None,
             asked: BTreeMap::new(),
             owed: BTreeMap::new(),
@@ -151,17 +158,23 @@ impl Service {
         if !self.begun.contains(&rank) {
             self.stranger.get_or_insert(rank);
         } else if self.active.contains(&rank) && self.layout.size() > 1 {
-            self.blame(rank, "before it finalized MPI");
+            match exit == Exit::SUCCESS && self.pmix.as_ref().is_some_and(Pmix::is_running) {
+                true => self.doubted.push((rank, Instant::now() + LATE_WORD)),
+                false => self.blame(rank, UNFINALIZED),
+            }
         }
     }
 
-    /// Whether no other node still needs this one.
+    /// Whether no other node still needs this one, and every exit has been judged.
     pub fn is_settled(&self) -> bool {
-        self.collectives.is_idle() && self.owed.is_empty() && self.post.is_delivered()
+        self.collectives.is_idle()
+            && self.owed.is_empty()
+            && self.post.is_delivered()
+            && self.doubted.is_empty()
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.post.deadline()
+        self.post.deadline().into_iter().chain(self.doubted.first().map(|&(_, at)| at)).min()
     }
 
     /// Does what this turn's events have made due. After a failure the service is of no more use.
@@ -172,6 +185,10 @@ impl Service {
         }
         for effect in std::mem::take(&mut self.collectives.effects) {
             self.perform(effect);
+        }
+        self.doubted.retain(|(rank, _)| self.active.contains(rank));
+        if let Some(&(rank, _)) = self.doubted.first().filter(|&&(_, at)| at <= now) {
+            self.blame(rank, UNFINALIZED);
         }
         self.drop_hopeless_fetches();
         self.look_for_vain_waits();
