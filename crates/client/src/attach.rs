@@ -23,6 +23,8 @@ use crate::{Client, Error, Patience};
 const EVENT_OVERHEAD_BYTES: usize = 64;
 const GAP_NOTICE: &str = "[output is missing here, because the step did not wait for this reader]";
 
+const CONFIRM_AGAIN: Duration = Duration::from_secs(1);
+
 /// Never blocks. Poll [`Attachment::descriptor`], and call [`Attachment::advance`] when it is ready
 /// and after giving input. A caller that cannot take more output yet holds the tasks back by not
 /// calling it.
@@ -36,6 +38,10 @@ pub struct Attachment {
     onlooker: Option<Onlooker>,
     link: Link,
     failing_since: Option<Instant>,
+    /// The nodes that have given their last event, which they may not know that we have.
+    finished: Vec<Resume>,
+    /// When they were last told so, and the connection on which.
+    confirmed: Option<(Instant, Option<UnixStream>)>,
 }
 
 /// Which nodes the client's input goes to.
@@ -77,6 +83,8 @@ impl Client {
             onlooker: None,
             link: Link::Down { retry_at: Instant::now() },
             failing_since: None,
+            finished: Vec::new(),
+            confirmed: None,
         }
     }
 }
@@ -113,6 +121,21 @@ impl Attachment {
             }
             _ => None,
         }
+    }
+
+    /// For a caller that has every event and still waits for the step to end. A sandboxed part
+    /// ends only once its last event is acknowledged, and a break may have lost that, so it is
+    /// repeated. Returns how soon to call again.
+    pub fn confirm(&mut self) -> Duration {
+        let (since, _) = self.confirmed.get_or_insert_with(|| (Instant::now(), None));
+        if let Some(left) = CONFIRM_AGAIN.checked_sub(since.elapsed()) {
+            return left;
+        }
+        let opening = Opening::Attach(Attach { step: self.step, nodes: self.finished.clone() });
+        let stream = socket::connect(self.client.socket()).ok();
+        let stream = stream.filter(|stream| frame::write(stream, &opening).is_ok());
+        self.confirmed = Some((Instant::now(), stream));
+        CONFIRM_AGAIN
     }
 
     /// How many bytes [`Self::send_input`] may be given now.
@@ -224,6 +247,7 @@ impl Attachment {
             self.send(Some(node_id), ToStep::Acknowledge { received })?;
         }
         if is_last {
+            self.finished.push(Resume { node_id, received, onlooker: self.onlooker });
             self.nodes.remove(&node_id);
         }
         Ok(Some(event))

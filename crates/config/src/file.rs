@@ -38,6 +38,7 @@ pub struct File {
     controller: Option<Spanned<Address>>,
     state_dir: Option<Spanned<Directory>>,
     run_dir: Option<Spanned<Directory>>,
+    criu: Option<Program>,
     agent_port: Option<Spanned<Port>>,
     agent_cpus: Option<Spanned<Count>>,
     agent_memory: Option<Spanned<Megabytes>>,
@@ -96,6 +97,7 @@ impl File {
                 .map_or(defaults.agent_port, |port| port.get_ref().0),
             cpus: self.agent_cpus.as_ref().map(|cpus| cpus.get_ref().0),
             memory_mb: self.agent_memory.as_ref().map(|memory| memory.get_ref().0),
+            criu: self.criu.as_ref().map(|program| program.0.clone().into()),
         }
     }
 

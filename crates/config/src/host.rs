@@ -17,6 +17,8 @@ pub struct Host {
     /// None detects it.
     pub cpus: Option<u32>,
     pub memory_mb: Option<u64>,
+    /// None looks for it on `PATH`.
+    pub criu: Option<PathBuf>,
 }
 
 impl Default for Host {
@@ -28,6 +30,7 @@ impl Default for Host {
             agent_port: AGENT_PORT,
             cpus: None,
             memory_mb: None,
+            criu: None,
         }
     }
 }

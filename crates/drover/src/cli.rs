@@ -263,10 +263,11 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             } else {
                 host.site_door().unwrap_or(None)
             };
-            let Some(door) = door else { return doctor::print(Vec::new(), true) };
             let site = host.site().ok();
+            let criu = site.as_ref().and_then(|site| site.host.criu.clone());
+            let Some(door) = door else { return doctor::print(Vec::new(), true, criu.as_deref()) };
             let runs_jobs = site.as_ref().is_none_or(Site::runs_jobs);
-            return doctor::print(site::findings(&door, site), runs_jobs);
+            return doctor::print(site::findings(&door, site), runs_jobs, criu.as_deref());
         }
         Command::Controller(place) => match place.private.dir {
             Some(_) => daemon::controller(&place.private.existing()?)?,

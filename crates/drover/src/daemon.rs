@@ -54,6 +54,7 @@ pub fn agent(dir: &ClusterDir, name: NodeName) -> anyhow::Result<()> {
         commands_dir: Some(dir.commands()),
         cpus: shape.cpus,
         memory_mb: shape.memory_mb,
+        criu: configuration::criu(dir),
         machine_share: shape.nodes.map(|count| (index, count)),
     })?)
 }

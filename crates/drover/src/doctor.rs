@@ -10,8 +10,9 @@ use rustix::fs::{Access, access};
 use crate::local::scope;
 use crate::output::{self, shown};
 
-fn about_machine() -> Vec<Finding> {
+fn about_machine(criu: Option<&std::path::Path>) -> Vec<Finding> {
     let mut findings = drover_node::diagnose();
+    findings.push(drover_node::checkpoint::trial::diagnose(criu));
     findings.extend(delegation());
     if let Ok(Target::Personal(dir)) = Target::of_this_process() {
         findings.push(state_directory(&dir));
@@ -20,8 +21,12 @@ fn about_machine() -> Vec<Finding> {
 }
 
 /// What a machine can do for jobs does not matter on a login node, or the controller's host.
-pub fn print(about_cluster: Vec<Finding>, runs_jobs: bool) -> anyhow::Result<ExitCode> {
-    let mut findings = if runs_jobs { about_machine() } else { Vec::new() };
+pub fn print(
+    about_cluster: Vec<Finding>,
+    runs_jobs: bool,
+    criu: Option<&std::path::Path>,
+) -> anyhow::Result<ExitCode> {
+    let mut findings = if runs_jobs { about_machine(criu) } else { Vec::new() };
     findings.extend(about_cluster);
     let mut text = String::new();
     for finding in &findings {

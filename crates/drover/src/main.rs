@@ -34,6 +34,9 @@ fn main() -> ExitCode {
     if first == drover_node::switch::keeper::COMMAND {
         return drover_node::switch::keeper::main();
     }
+    if let Some(main) = drover_node::checkpoint::hidden_command(&first) {
+        return main();
+    }
     match slurm_command(&first) {
         Some(command) => command.run(arguments.collect()),
         None => cli::main(),

@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod bpf;
+pub mod checkpoint;
 mod diagnose;
 mod interconnect;
 mod lease;

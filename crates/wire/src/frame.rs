@@ -120,6 +120,11 @@ impl FrameBuffer {
         (self.start, self.end) = (0, self.bytes.len());
     }
 
+    /// What has arrived and not been taken.
+    pub fn unread(&self) -> &[u8] {
+        &self.bytes[self.start..self.end]
+    }
+
     /// Room to read into. Report how much was read with [`Self::filled`].
     pub fn space(&mut self) -> &mut [u8] {
         if self.start > 0 {

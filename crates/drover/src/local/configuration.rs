@@ -31,6 +31,12 @@ pub fn keep(dir: &ClusterDir, path: &Path, text: &[u8]) -> Result<bool> {
     Ok(is_new)
 }
 
+/// A mistake in the file is the controller's to report.
+pub fn criu(dir: &ClusterDir) -> Option<PathBuf> {
+    let text = std::fs::read(files::configuration(dir)).ok()?;
+    drover_config::Config::parse(&text, None).ok()?.host.criu
+}
+
 pub fn read_again(dir: &ClusterDir) -> Result<Settings> {
     let (shape, copy) = (Shape::saved(dir)?, files::configuration(dir));
     let Some(path) = origin(dir).read_link().ok().filter(|path| path.is_file()) else {

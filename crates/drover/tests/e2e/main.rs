@@ -8,6 +8,7 @@ mod configuration;
 mod conformance;
 mod containment;
 mod credentials;
+mod criu;
 mod doors;
 mod durability;
 mod examples;

@@ -82,7 +82,11 @@ impl Machine {
         numbers.iter().map(|number| self.cpu(number).id).collect()
     }
 
-    pub fn facts(&self, cgroups: &Cgroups) -> io::Result<NodeFacts> {
+    pub fn facts(
+        &self,
+        cgroups: &Cgroups,
+        criu: &Result<std::path::PathBuf, String>,
+    ) -> io::Result<NodeFacts> {
         let system = rustix::system::uname();
         let temporary =
             rustix::fs::statvfs("/tmp").map(|disk| disk.f_blocks.saturating_mul(disk.f_frsize));
@@ -100,7 +104,7 @@ impl Machine {
             agent_started: crate::now(),
             agent_pid: std::process::id(),
             proctrack: if cgroups.unified.is_some() { "cgroup" } else { "subreaper" }.to_owned(),
-            checkpoint_obstacle: Some("this agent has no CRIU back end".to_owned()),
+            checkpoint_obstacle: criu.as_ref().err().cloned(),
             enforces_memory: cgroups.memory().is_some(),
             network: drover_model::NetworkFacts::default(),
             numa: self.numa(Path::new("/sys/devices/system/node")),

@@ -55,6 +55,8 @@ pub struct Config {
     pub memory_mb: Option<u64>,
     /// This node's index, and the count, when several nodes share the machine.
     pub machine_share: Option<(u32, u32)>,
+    /// None looks for it on `PATH`.
+    pub criu: Option<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -85,6 +87,8 @@ enum Event {
     Swept(StepKey, PartResult),
     Unkillable(StepKey, String),
     Stream(streams::Request),
+    SandboxClosed(drover_model::RunId),
+    Checkpoint(drover_wire::checkpoint::CheckpointReport),
     /// This table is gone from the node.
     Unloaded(drover_model::NetworkHolder),
     /// With the reason if it failed.

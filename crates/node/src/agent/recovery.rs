@@ -102,6 +102,7 @@ impl Remains {
 pub fn clear(spool: &Spool) -> Result<(), Error> {
     let ledger = Ledger::load(spool.ledger(), &machine::boot_id()?)?;
     let supervisors = take_over(spool)?;
+    crate::checkpoint::Sandboxes::recover(spool.sandboxes(), |_| false);
     for (_, _, control) in &supervisors {
         let _ = frame::write(control, &ToSupervisor::Quit);
     }

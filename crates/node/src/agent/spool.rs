@@ -3,6 +3,7 @@
 //! ```text
 //! lock, ledger                  private
 //! networks/HOLDER/              private
+//! sandboxes/RUN/                private
 //! supervisors/ID/socket         private
 //! supervisors/ID/slurm_script   its owner's alone
 //! ```
@@ -78,6 +79,10 @@ impl Spool {
 
     pub fn networks(&self) -> PathBuf {
         self.path.join("networks")
+    }
+
+    pub fn sandboxes(&self) -> PathBuf {
+        self.path.join("sandboxes")
     }
 
     pub fn directory_of(&self, supervisor: SupervisorId) -> PathBuf {

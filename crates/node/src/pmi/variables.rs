@@ -1,7 +1,7 @@
 //! The variables by which MPI libraries find their launcher.
 
-use drover_model::Mpi;
 use drover_model::environment::Environment;
+use drover_model::{Mpi, SaveMethod};
 
 use super::pmix::protocol::SERVER_NAME;
 use super::{DESCRIPTOR, namespace};
@@ -45,11 +45,12 @@ pub fn of_part(environment: &mut Environment, assignment: &Assignment) {
     forget_launcher(environment);
     let step = &assignment.launch.step;
     let mut defaults = Vec::new();
+    let is_sandboxed = assignment.launch.job.save_method() == Some(SaveMethod::Transparent);
     if assignment.site.shares_machine {
         defaults.extend(SHARED_MACHINE);
         // Open MPI 5 finds no path between two hosts of one address, and refuses to be given
         // both a list to include and one to exclude.
-        if assignment.network.is_some() {
+        if assignment.network.is_some() || is_sandboxed {
             // Here each node has a loopback of its own, whatever the job's script was given.
             if environment.get("OMPI_MCA_btl_tcp_if_include").is_some_and(|list| **list == *b"lo") {
                 environment.remove("OMPI_MCA_btl_tcp_if_include");
@@ -57,6 +58,13 @@ pub fn of_part(environment: &mut Environment, assignment: &Assignment) {
         } else if environment.get("OMPI_MCA_btl_tcp_if_exclude").is_none() {
             defaults.push(("OMPI_MCA_btl_tcp_if_include", "lo"));
         }
+    }
+    if is_sandboxed {
+        // mpirun's daemons map files there, which must move with the job.
+        defaults.extend([
+            ("OMPI_MCA_orte_tmpdir_base", "/dev/shm"),
+            ("PRTE_MCA_prte_tmpdir_base", "/dev/shm"),
+        ]);
     }
     if step.spec.mpi == Mpi::Any {
         // MPICH 5 would otherwise take the offer of PMIx, and then fail.

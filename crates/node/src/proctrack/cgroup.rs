@@ -35,6 +35,27 @@ impl Cgroup {
         };
         open().map_err(at_path(path))
     }
+
+    fn event(&self, name: &str) -> io::Result<Option<u64>> {
+        let mut text = [0; 128];
+        let length = self.events.read_at(&mut text, 0)?;
+        Ok(field(&String::from_utf8_lossy(&text[..length]), name))
+    }
+
+    fn await_event(&self, name: &str, value: u64, patience: Duration) -> io::Result<bool> {
+        let deadline = Instant::now() + patience;
+        while self.event(name)? != Some(value) {
+            if !super::wait_for(self.events.as_fd(), PollFlags::PRI, deadline)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Whether every member came to a stand within `patience`.
+    pub fn wait_until_frozen(&self, patience: Duration) -> io::Result<bool> {
+        self.await_event("frozen", 1, patience)
+    }
 }
 
 /// A member may have made cgroups of its own, as a cluster inside a job does.
@@ -79,19 +100,11 @@ impl Container for Cgroup {
     }
 
     fn is_empty(&self) -> io::Result<bool> {
-        let mut text = [0; 128];
-        let length = self.events.read_at(&mut text, 0)?;
-        Ok(field(&String::from_utf8_lossy(&text[..length]), "populated") == Some(0))
+        Ok(self.event("populated")? == Some(0))
     }
 
     fn wait_until_empty(&self, patience: Duration) -> io::Result<bool> {
-        let deadline = Instant::now() + patience;
-        while !self.is_empty()? {
-            if !super::wait_for(self.events.as_fd(), PollFlags::PRI, deadline)? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        self.await_event("populated", 0, patience)
     }
 
     fn destroy(&mut self) -> io::Result<()> {

@@ -1,7 +1,8 @@
 //! The cgroups of a node, a job or a step, one in each hierarchy that the node can use.
 //!
 //! They nest at a fixed depth, `ORIGIN/drover-NODE-ID/job-JOB.ATTEMPT/step-STEP`, and only a
-//! step's cgroup holds processes. Daemons and supervisors stay outside the node's.
+//! step's cgroup, or a sandbox's `shepherd` beside it, holds processes.
+//! Daemons and supervisors stay outside the node's.
 
 use std::fmt::Display;
 use std::fs::{self, File};
@@ -86,6 +87,16 @@ impl Cgroups {
             unified_has_cpuset: false,
             ..self.child(&format!("step-{step}"))
         }
+    }
+
+    /// For what runs in a job's sandbox outside any step.
+    pub fn of_shepherd(&self) -> Self {
+        Self { unified_has_cpuset: false, ..self.child("shepherd") }
+    }
+
+    /// Moves a process in, with its threads.
+    pub fn admit(&self, pid: i32) -> io::Result<()> {
+        self.directories().try_for_each(|cgroup| write(cgroup, "cgroup.procs", pid))
     }
 
     fn child(&self, name: &str) -> Self {

@@ -50,6 +50,11 @@ impl Connection {
         self.socket.want(EventFlags::IN)
     }
 
+    /// The socket, and what has been read from it and not taken.
+    pub fn into_stream(self) -> io::Result<(UnixStream, Vec<u8>)> {
+        Ok((self.socket.try_clone()?, self.incoming.unread().to_vec()))
+    }
+
     /// Reads once, and says whether anything came.
     pub fn fill(&mut self) -> Result<bool, FrameError> {
         match self.incoming.fill(&*self.socket) {

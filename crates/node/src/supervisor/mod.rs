@@ -7,6 +7,7 @@
 mod accounting;
 pub(crate) mod connection;
 mod escalation;
+pub(crate) mod inner;
 mod launch;
 mod messages;
 mod part;
@@ -14,15 +15,17 @@ pub(crate) mod poller;
 mod prepare;
 mod process;
 pub(crate) mod protocol;
+mod proxy;
 mod script;
 mod spawn;
+mod splice;
 mod stdio;
 mod variables;
 
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -32,6 +35,7 @@ use drover_model::StepKey;
 use drover_wire::frame::FrameError;
 use part::Part;
 use poller::{EventFlags, Poller, Source, Watched};
+pub(crate) use process::{block_signals, close_inherited_descriptors};
 use protocol::{FromSupervisor, Purpose, Status, ToSupervisor};
 use script::ScriptFile;
 use spawn::Spawner;
@@ -48,7 +52,8 @@ const ORPHAN_CHECK: Duration = Duration::from_secs(20);
 pub fn main() -> ExitCode {
     let directory = std::env::args_os().nth(2).map(PathBuf::from);
     let directory = directory.ok_or_else(|| io::Error::other("only an agent starts a supervisor"));
-    match directory.and_then(Supervisor::new).and_then(Supervisor::run) {
+    match directory.and_then(|directory| Supervisor::new(directory, None)).and_then(Supervisor::run)
+    {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             log(error);
@@ -74,7 +79,11 @@ struct Tools {
 
 struct Supervisor {
     tools: Tools,
-    listener: Watched<UnixListener>,
+    listener: Option<Watched<UnixListener>>,
+    /// Whom an inner supervisor calls, in place of listening.
+    way_out: Option<SocketAddr>,
+    /// The tokens of the samples asked for in this turn.
+    samples: Vec<u64>,
     child_signals: Watched<OwnedFd>,
     own_peak: process::OwnPeak,
     _child_reports: Watched<OwnedFd>,
@@ -89,15 +98,20 @@ struct Supervisor {
 }
 
 impl Supervisor {
-    fn new(directory: PathBuf) -> io::Result<Self> {
+    fn new(directory: PathBuf, way_out: Option<SocketAddr>) -> io::Result<Self> {
         let (child_signals, limits) = process::become_supervisor()?;
-        let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
-        listener.local_addr()?;
-        listener.set_nonblocking(true)?;
         let (poller, spawner) = (Poller::new()?, Spawner::new()?);
+        let listen = || {
+            let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+            listener.local_addr()?;
+            listener.set_nonblocking(true)?;
+            poller.watch(listener, Source::Listener, 0).wanting(EventFlags::IN)
+        };
         let reports = spawner.reports().try_clone_to_owned()?;
         Ok(Self {
-            listener: poller.watch(listener, Source::Listener, 0).wanting(EventFlags::IN)?,
+            listener: way_out.is_none().then(listen).transpose()?,
+            way_out,
+            samples: Vec::new(),
             child_signals: poller
                 .watch(child_signals, Source::Children, 0)
                 .wanting(EventFlags::IN)?,
@@ -125,11 +139,13 @@ impl Supervisor {
 
     fn run(mut self) -> io::Result<()> {
         while !(self.quitting && self.part.is_none()) {
+            let call_at = self.keep_in_touch();
             let is_orphan = self.part.is_none() && self.agent.is_none();
             let deadline = match &self.part {
                 Some(part) => part.deadline(),
                 None => is_orphan.then(|| Instant::now() + ORPHAN_CHECK),
             };
+            let deadline = deadline.into_iter().chain(call_at).min();
             let events = self.tools.poller.wait(deadline)?;
             if events.is_empty() && is_orphan && !self.tools.directory.exists() {
                 break;
@@ -170,6 +186,14 @@ impl Supervisor {
         // Freed only after the agent has been told.
         let spent = self.part.take_if(|part| part.is_spent());
         news.extend(spent.as_ref().map(|_| FromSupervisor::Idle));
+        // After any result that is due, which a save relies on.
+        let is_waiting = self.part.as_ref().is_some_and(Part::is_about_to_report);
+        for token in self.samples.extract_if(.., |_| !is_waiting) {
+            news.push(FromSupervisor::Sampled {
+                token,
+                sample: self.part.as_mut().and_then(Part::sample),
+            });
+        }
         for message in news {
             if let Some(agent) = &mut self.agent {
                 agent.send(&message);
@@ -188,7 +212,12 @@ impl Supervisor {
     }
 
     fn accept(&mut self) {
-        let Ok((socket, _)) = self.listener.accept() else { return };
+        if let Some(Ok((socket, _))) = self.listener.as_ref().map(|listener| listener.accept()) {
+            self.greet(socket);
+        }
+    }
+
+    fn greet(&mut self, socket: UnixStream) {
         self.calls += 1;
         match Connection::new(&self.tools.poller, socket, self.calls) {
             Ok(connection) => {
@@ -264,6 +293,11 @@ impl Supervisor {
     }
 
     fn obey(&mut self, order: ToSupervisor, agent: &mut Connection) {
+        let order = match &mut self.part {
+            Some(part) => part.pass_order_inward(order),
+            None => Some(order),
+        };
+        let Some(order) = order else { return };
         let tools = &mut self.tools;
         self.quitting |= order == ToSupervisor::Quit;
         match (order, &mut self.part) {
@@ -275,10 +309,8 @@ impl Supervisor {
                 self.admit_client();
                 self.early_client = None;
             }
-            (ToSupervisor::Sample(token), part) => {
-                let sample = part.as_mut().and_then(Part::sample);
-                agent.send(&FromSupervisor::Sampled { token, sample });
-            }
+            (ToSupervisor::Sample(token), _) => self.samples.push(token),
+            (ToSupervisor::CallBack, _) => self.call_out(),
             (ToSupervisor::Signal { signal, tasks_only }, Some(part)) => {
                 part.signal(signal, tasks_only);
             }

@@ -33,10 +33,12 @@ pub enum Source {
     PmixServer,
     /// A link with another node of the step.
     Peer,
+    /// Whatever leads to an inner supervisor.
+    Inner,
 }
 
 impl Source {
-    const ALL: [Self; 14] = {
+    const ALL: [Self; 15] = {
         use Source::*;
         [
             Listener,
@@ -53,6 +55,7 @@ impl Source {
             PmixPort,
             PmixServer,
             Peer,
+            Inner,
         ]
     };
 }

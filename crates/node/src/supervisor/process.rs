@@ -54,7 +54,17 @@ pub fn become_supervisor() -> io::Result<(OwnedFd, Limits)> {
     Ok((take_over_signals()?, Limits(limits)))
 }
 
-fn close_inherited_descriptors() -> io::Result<()> {
+/// Only SIGKILL and SIGSTOP then reach this process. Children that a `Spawner` starts get all.
+pub fn block_signals() {
+    let mut set = MaybeUninit::uninit();
+    // SAFETY: `sigfillset` initialises the set.
+    unsafe {
+        libc::sigfillset(set.as_mut_ptr());
+        libc::sigprocmask(libc::SIG_SETMASK, set.as_ptr(), ptr::null_mut());
+    }
+}
+
+pub fn close_inherited_descriptors() -> io::Result<()> {
     let number = |entry: std::fs::DirEntry| entry.file_name().to_str()?.parse::<RawFd>().ok();
     let open: Vec<RawFd> =
         std::fs::read_dir("/proc/self/fd")?.flatten().filter_map(number).collect();

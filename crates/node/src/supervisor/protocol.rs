@@ -86,6 +86,9 @@ pub enum ToSupervisor {
         #[n(1)]
         signal: u8,
     },
+    /// For an inner supervisor: make one more connection, whose first frame will say what it is for.
+    #[n(10)]
+    CallBack,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -164,6 +167,9 @@ pub struct Assignment {
     /// None for the host's network.
     #[n(7)]
     pub network: Option<crate::switch::Ticket>,
+    /// The socket of the job's warden, if the tasks are to run in its sandbox.
+    #[n(8)]
+    pub warden: Option<Bytes>,
 }
 
 /// What is the same for every step on a node.

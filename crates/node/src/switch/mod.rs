@@ -16,6 +16,7 @@ mod firewall;
 mod join;
 pub mod keeper;
 mod loaded;
+mod lock;
 mod names;
 mod namespaces;
 mod netlink;
@@ -31,6 +32,7 @@ use std::os::fd::BorrowedFd;
 pub(crate) use adapters::{Survey, obstacle};
 use drover_model::NetworkTable;
 pub(crate) use join::{Ticket, Visit};
+pub(crate) use lock::{Lock, Locked};
 use netlink::Links;
 pub(crate) use networks::Networks;
 
@@ -49,6 +51,10 @@ struct Sides<'a> {
     host: Links,
     job: Links,
     job_namespace: BorrowedFd<'a>,
+}
+
+pub(crate) fn bring_up_loopback() -> io::Result<()> {
+    Links::here()?.bring_up_loopback()
 }
 
 /// Says what was being done when a system call failed.

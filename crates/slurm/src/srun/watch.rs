@@ -107,10 +107,14 @@ impl Watch<'_> {
 
     /// Says whether there is input to read.
     fn sleep(&mut self, signals: &Signals) -> io::Result<bool> {
+        let is_sandboxed =
+            self.started.job.save_method() == Some(drover_model::SaveMethod::Transparent);
+        let awaits_end = is_sandboxed && self.attachment.is_done() && !self.is_recorded();
+        let confirm_in = awaits_end.then(|| self.attachment.confirm());
         let has_room = self.attachment.input_room() > 0;
         let input = self.feed.descriptor(has_room);
         let mut watched: Vec<_> = input.map(|input| (input, PollFlags::IN)).into_iter().collect();
-        let mut pauses = vec![self.feed.pause_left()];
+        let mut pauses = vec![self.feed.pause_left(), confirm_in];
         let following = (!self.is_recorded()).then_some(&self.started.session);
         for session in following.into_iter().chain(&self.started.allocation).chain(&self.errands) {
             watched.extend(session.descriptor().map(|socket| (socket, PollFlags::IN)));

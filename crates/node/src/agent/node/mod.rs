@@ -4,6 +4,7 @@ mod heartbeat;
 mod networks;
 mod orders;
 mod own_saves;
+mod sandboxes;
 mod scripts;
 mod startup;
 mod traffic;
@@ -42,6 +43,9 @@ pub struct Node {
     /// Empty cgroups, to be removed when there is time.
     litter: Vec<Cgroups>,
     pool: Pool,
+    sandboxes: crate::checkpoint::Sandboxes,
+    /// Its path, or why no job can be saved here.
+    criu: Result<std::path::PathBuf, String>,
     networks: crate::switch::Networks,
     streams: Streams,
     lease: heartbeat::Lease,
@@ -83,6 +87,11 @@ impl Node {
             }
             Event::ScriptEnded(script, failure) => self.script_ended(script, failure),
             Event::Unloaded(holder) => self.unloaded(holder),
+            Event::SandboxClosed(run) => {
+                self.sandboxes.forget(run);
+                self.report_if_cleared(run);
+            }
+            Event::Checkpoint(report) => self.report(Report::Checkpoint(report)),
             Event::Swept(step, result) => self.finish_step(step, result),
             Event::Unkillable(step, reason) => self.report_unkillable(step, reason),
             Event::Stream(request) => {
@@ -194,7 +203,7 @@ impl Node {
 
     fn report_if_cleared(&mut self, run: RunId) {
         let is_ending = self.ledger.runs().get(&run).is_some_and(|record| record.ending.is_some());
-        if !is_ending || self.running_steps(run).next().is_some() {
+        if !is_ending || self.running_steps(run).next().is_some() || !self.sandbox_is_closed(run) {
             return;
         }
         // With those of steps that an earlier agent died too soon to start.

@@ -10,7 +10,6 @@ use crate::proctrack::Limits;
 use crate::supervisor::protocol::{Assignment, ToSupervisor};
 use drover_model::{JobId, Outcome, PartProblem, PartResult, RunId, SignalTarget, StepId, StepKey};
 use drover_wire::agent::{FromAgent, Launch, Order};
-use drover_wire::checkpoint::CheckpointTask;
 use std::io;
 use std::time::Duration;
 
@@ -50,12 +49,7 @@ impl Node {
                 self.take_lease(LeaseEnd::after(clock, seconds), Some(seconds))
             }
             Order::ReportTraffic(run) => self.report_running_traffic(run),
-            Order::Checkpoint(order) => {
-                // This node tells the controller that CRIU cannot save jobs here, and gets no others.
-                if let CheckpointTask::Signal { signal, steps } = order.task {
-                    self.ask_to_save(order.run, order.number, signal, &steps);
-                }
-            }
+            Order::Checkpoint(order) => self.obey_checkpoint(*order),
             Order::LiftLease => self.take_lease(LeaseEnd::LIFTED, None),
             Order::Notify { run, text } => {
                 if let Some((_, id)) = self.running_steps(run).next() {
@@ -113,8 +107,13 @@ impl Node {
         let (step, secret) = (launch.step.key, launch.secret);
         let supervisor = self.pool.take(&self.spool)?;
         let prepared = self
-            .prepare_run(&launch)
+            .prepare_run(&launch.job)
             .map_err(|error| format!("Could not make the job's cgroup: {error}"));
+        let warden = prepared.and_then(|()| {
+            self.warden_for(&launch.job, false)
+                .map_err(|error| format!("Could not make the job's sandbox: {error}"))
+        });
+        let (prepared, warden) = (warden.clone().map(drop), warden.unwrap_or_default());
         let (bindings, obstacle) =
             match prepared.and_then(|()| binding::plan(&self.machine, &launch)) {
                 Ok(bindings) => (bindings, None),
@@ -133,6 +132,7 @@ impl Node {
         let (site, cgroups) = (self.site.clone(), self.ledger.cgroups_of(step.run));
         let network = self.ticket_for(&launch);
         let assignment = Assignment {
+            warden,
             network,
             launch,
             site,
@@ -149,8 +149,8 @@ impl Node {
     }
 
     /// Makes what all of a run's steps on this node share.
-    fn prepare_run(&mut self, launch: &Launch) -> io::Result<()> {
-        let run = launch.step.key.run;
+    pub(super) fn prepare_run(&mut self, job: &drover_model::Job) -> io::Result<()> {
+        let run = job.run_id();
         if self.prepared.contains(&run) {
             return Ok(());
         }
@@ -163,7 +163,7 @@ impl Node {
             record.parent = Some(self.cgroups.clone());
             self.ledger.record(Entry::Run(run, Some(record)));
         }
-        let share = launch.job.allocation().iter().find(|share| share.node == self.config.name);
+        let share = job.allocation().iter().find(|share| share.node == self.config.name);
         let megabytes = share.map(|share| share.memory_mb).filter(|&megabytes| megabytes > 0);
         self.ledger.cgroups_of(run).create_parent(&Limits {
             memory_bytes: megabytes.map(|megabytes| megabytes.saturating_mul(1 << 20)),
@@ -181,6 +181,7 @@ impl Node {
     }
 
     pub(super) fn end_steps(&self, run: RunId, why: &Outcome) {
+        self.sandboxes.ask(run, &crate::checkpoint::protocol::Request::End);
         for id in self.ledger.steps_of(run).filter_map(|(step, _)| self.streams.holder_of(step)) {
             self.pool.send(id, ToSupervisor::End(why.clone()));
         }

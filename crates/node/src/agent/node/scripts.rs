@@ -9,6 +9,7 @@ use drover_model::environment::Environment;
 use drover_model::{Bytes, Job, RunId, SiteScripts, StepKey};
 use drover_wire::SOCKET_VARIABLE;
 use drover_wire::agent::{Launch, Report};
+use drover_wire::checkpoint::CheckpointOrder;
 use tokio::time::Instant;
 
 use super::Node;
@@ -41,6 +42,7 @@ pub struct Scripts {
 struct Prolog {
     waiting: Vec<Launch>,
     suspended: bool,
+    restore: Option<CheckpointOrder>,
 }
 
 impl Scripts {
@@ -60,6 +62,14 @@ impl Scripts {
         }
     }
 
+    pub fn is_in_prolog(&self, run: RunId) -> bool {
+        self.prologs.contains_key(&run)
+    }
+
+    pub fn defer_restore(&mut self, order: CheckpointOrder) {
+        self.prologs.entry(order.run).and_modify(|prolog| prolog.restore = Some(order));
+    }
+
     pub fn note_suspension(&mut self, run: RunId, suspended: bool) {
         self.prologs.entry(run).and_modify(|prolog| prolog.suspended = suspended);
     }
@@ -68,8 +78,18 @@ impl Scripts {
 impl Node {
     /// Hands the launch back if it need not wait.
     pub(super) fn after_prolog(&mut self, launch: Box<Launch>) -> Option<Box<Launch>> {
-        let run = launch.step.key.run;
-        self.plan_epilog(&launch.job);
+        if !self.awaits_prolog(&launch.job) {
+            return Some(launch);
+        }
+        self.scripts.withdraw(launch.step.key);
+        self.scripts.prologs.entry(launch.step.key.run).or_default().waiting.push(*launch);
+        None
+    }
+
+    /// Starts the prolog if that is due.
+    pub(super) fn awaits_prolog(&mut self, job: &Job) -> bool {
+        let run = job.run_id();
+        self.plan_epilog(job);
         if !self.scripts.prologs.contains_key(&run) {
             let has_begun = self
                 .ledger
@@ -77,14 +97,13 @@ impl Node {
                 .get(&run)
                 .is_some_and(|record| record.has_had_prolog || record.parent.is_some());
             let Some(program) = self.scripts.settings.prolog.clone().filter(|_| !has_begun) else {
-                return Some(launch);
+                return false;
             };
             self.ledger.edit_run(run, |_| ());
-            self.start_script(Script::Prolog(run), program, &self.variables_of(&launch.job));
+            self.start_script(Script::Prolog(run), program, &self.variables_of(job));
+            self.scripts.prologs.insert(run, Prolog::default());
         }
-        self.scripts.withdraw(launch.step.key);
-        self.scripts.prologs.entry(run).or_default().waiting.push(*launch);
-        None
+        true
     }
 
     pub(super) fn plan_epilog(&mut self, job: &Job) {
@@ -187,7 +206,8 @@ impl Node {
     }
 
     fn prolog_ended(&mut self, run: RunId, failure: Option<String>) {
-        let Prolog { waiting, suspended } = self.scripts.prologs.remove(&run).unwrap_or_default();
+        let Prolog { waiting, suspended, restore } =
+            self.scripts.prologs.remove(&run).unwrap_or_default();
         match failure.map(|failure| format!("Prolog error: job {}: {failure}", run.job)) {
             None => self.ledger.edit_run(run, |record| record.has_had_prolog = true),
             // The controller will order the launch again, and the prolog is tried again then.
@@ -203,6 +223,7 @@ impl Node {
                 }
             }
         }
+        restore.into_iter().for_each(|order| self.obey_checkpoint(order));
         for launch in waiting {
             self.launch(Box::new(launch));
         }

@@ -25,6 +25,8 @@ impl Node {
         let machine = Machine::detect(&config)?;
         let mut ledger = Ledger::load(spool.ledger(), &machine::boot_id()?)?;
         let supervisors = recovery::take_over(&spool)?;
+        let is_live = |run| ledger.runs().contains_key(&run);
+        let sandboxes = crate::checkpoint::Sandboxes::recover(spool.sandboxes(), is_live);
         if ledger.runs().is_empty() {
             let mut left = ledger.cgroups().to_vec();
             left.retain(|cgroups| cgroups.remove().is_err());
@@ -47,9 +49,12 @@ impl Node {
                 }
                 None => ledger.runs().contains_key(&holder.run),
             });
+        let criu = crate::checkpoint::trial::find_criu(config.criu.as_deref(), &cgroups);
         let defaults = drover_model::Settings::default();
         let mut node = Self {
-            facts: machine.facts(&cgroups)?,
+            facts: machine.facts(&cgroups, &criu)?,
+            criu,
+            sandboxes,
             site: Site {
                 cluster_name: defaults.cluster_name,
                 node_tag: spool.tag(),

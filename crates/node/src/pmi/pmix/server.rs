@@ -57,7 +57,8 @@ pub fn main() -> ExitCode {
 }
 
 fn serve() -> Result<(), FrameError> {
-    block_signals();
+    // Signals to the step are meant for its ranks. We go when the supervisor closes our stream.
+    crate::supervisor::block_signals();
     let mut open_files = rustix::process::getrlimit(Resource::Nofile);
     open_files.current = open_files.maximum;
     rustix::process::setrlimit(Resource::Nofile, open_files).map_err(io::Error::from)?;
@@ -78,16 +79,6 @@ fn serve() -> Result<(), FrameError> {
     }
     LIBRARY.get().inspect(|library| library.finish());
     Ok(())
-}
-
-/// Signals to the step are meant for its ranks. We go when the supervisor closes our stream.
-fn block_signals() {
-    let mut set = std::mem::MaybeUninit::uninit();
-    // SAFETY: `sigfillset` initialises the set.
-    unsafe {
-        libc::sigfillset(set.as_mut_ptr());
-        libc::sigprocmask(libc::SIG_SETMASK, set.as_ptr(), std::ptr::null_mut());
-    }
 }
 
 /// Starts libpmix for the first caller of our own user, so that a stranger cannot make it fail.

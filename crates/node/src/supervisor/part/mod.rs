@@ -6,6 +6,7 @@
 mod fence;
 mod mpi;
 mod orders;
+mod sandboxed;
 mod save;
 mod start;
 
@@ -22,7 +23,8 @@ use super::escalation::{Escalation, Force};
 use super::launch::Launcher;
 use super::poller::{EventFlags, Source, Watched};
 use super::process::Death;
-use super::protocol::{Assignment, FromSupervisor};
+use super::protocol::{Assignment, FromSupervisor, Purpose};
+use super::proxy::Proxy;
 use super::spawn::{Child, Role};
 use super::stdio::{Scribe, Stdio};
 use super::{Tools, log, messages};
@@ -73,6 +75,9 @@ pub struct Part {
     dismiss_scribes_at: Option<Instant>,
     problem: Option<PartProblem>,
     ended: Option<Timestamp>,
+    /// While an inner supervisor runs the tasks.
+    proxy: Option<Proxy>,
+    inner_result: Option<PartResult>,
     visit: Option<crate::switch::Visit>,
     lacked_network: bool,
 }
@@ -89,7 +94,10 @@ impl Part {
     }
 
     pub fn attach(&mut self, client: Connection) {
-        self.stdio.attach(client);
+        let purpose = Purpose::Attach(self.assignment.launch.step.key);
+        if let Some(client) = self.pass_caller_inward(purpose, client) {
+            self.stdio.attach(client);
+        }
     }
 
     pub fn handle(&mut self, tools: &mut Tools, source: Source, index: usize) {
@@ -97,6 +105,7 @@ impl Part {
             Source::ChildReports => self.hear_children(tools),
             // Every turn ends with a look at the container.
             Source::Container => {}
+            Source::Inner => self.hear_inner(tools, index),
             Source::PmixPort => self.start_pmix(tools),
             Source::Rank | Source::PmixServer | Source::Peer => {
                 self.pmi.iter_mut().for_each(|pmi| pmi.handle(source, index));
@@ -154,6 +163,7 @@ impl Part {
                     self.escalation.deadline(),
                     self.freeze_at,
                     self.fence_at(),
+                    self.proxy.as_ref().and_then(Proxy::deadline),
                     Some(self.accounts.next_sample()),
                     self.pmi.as_ref().and_then(Service::deadline),
                 ];
@@ -173,6 +183,7 @@ impl Part {
         let now = Instant::now();
         self.fence_if_due();
         self.launch_when_ready(tools);
+        self.advance_proxy(now, news);
         self.advance_mpi(tools, now, news);
         if self.phase == Phase::Running && self.living_tasks == 0 && self.pmi.is_none() {
             if self.ended.is_none() {
@@ -198,7 +209,8 @@ impl Part {
             self.stdio.close_stream();
             // The output may wait minutes for its client, and the network need not.
             self.visit = None;
-            news.push(FromSupervisor::Ended(self.result()));
+            let result = self.result();
+            news.push(FromSupervisor::Ended(self.with_inner_result(result)));
         }
         self.stdio.flush(now);
     }

@@ -10,7 +10,7 @@ use drover_wire::stream::NodeRoute;
 use super::Part;
 use crate::pmi::{End, Failure};
 use crate::supervisor::connection::Connection;
-use crate::supervisor::protocol::FromSupervisor;
+use crate::supervisor::protocol::{FromSupervisor, Purpose};
 use crate::supervisor::spawn::Role;
 use crate::supervisor::{Tools, messages};
 
@@ -21,7 +21,14 @@ const ABORT_GRACE: Duration = Duration::from_secs(2);
 
 impl Part {
     pub fn adopt_link(&mut self, end: End, index: usize, link: Connection) {
-        if let Some(pmi) = &mut self.pmi {
+        let step = self.assignment.launch.step.key;
+        let purpose = match end {
+            End::To(to) => Purpose::SendLetters { step, to },
+            End::From(from) => Purpose::TakeLetters { step, from },
+        };
+        if let Some(link) = self.pass_caller_inward(purpose, link)
+            && let Some(pmi) = &mut self.pmi
+        {
             pmi.adopt_link(end, index, link);
         }
     }

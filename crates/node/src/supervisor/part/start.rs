@@ -48,6 +48,8 @@ impl Part {
             dismiss_scribes_at: None,
             problem: None,
             ended: None,
+            proxy: None,
+            inner_result: None,
             visit: None,
             lacked_network: false,
             node,
@@ -75,6 +77,9 @@ impl Part {
         }
         if let Some(path) = self.cgroups.unified() {
             self.container = Box::new(Cgroup::open(path)?);
+        }
+        if self.start_proxy(tools)? {
+            return Ok(());
         }
         if self.assignment.launch.step.spec.mpi != Mpi::None {
             self.pmi = Some(Service::new(&tools.poller, &mut self.assignment, &tools.directory)?);

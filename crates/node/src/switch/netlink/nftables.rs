@@ -125,6 +125,20 @@ impl Rule {
         self.load("meta", NFT_META_SKUID).compare(NFT_CMP_NEQ, &u32::MAX.to_ne_bytes())
     }
 
+    /// It is the first packet of a TCP connection.
+    pub fn opens_connection(self) -> Self {
+        let [syn, ack] = [0x02, 0x10];
+        self.load("meta", NFT_META_L4PROTO)
+            .compare(NFT_CMP_EQ, &[IPPROTO_TCP as u8])
+            .load_header(NFT_PAYLOAD_TRANSPORT_HEADER, 12, 4)
+            .masked([0, syn | ack, 0, 0])
+            .compare(NFT_CMP_EQ, &[0, syn, 0, 0])
+    }
+
+    pub fn not_marked(self, mark: u32) -> Self {
+        self.load("meta", NFT_META_MARK).compare(NFT_CMP_NEQ, &mark.to_ne_bytes())
+    }
+
     pub fn reply(self) -> Self {
         self.load("ct", NFT_CT_DIRECTION).compare(NFT_CMP_EQ, &[DIRECTION_REPLY])
     }

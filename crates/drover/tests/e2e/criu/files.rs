@@ -1,0 +1,89 @@
+//! What a restore does with the files that a job holds.
+
+use super::Saving;
+
+#[test]
+fn a_file_swapped_for_one_that_only_root_can_read_is_not_given_to_the_job() {
+    let Some(cluster) = Saving::start("") else { return };
+    cluster.output(
+        "echo secret >secret; mkdir closed; echo secret >closed/data; chmod 600 secret closed/data",
+    );
+    cluster.user("mkdir mine; echo public >mine/data; chmod 600 mine/data");
+    let job = cluster.submit_script("", "exec 3<mine/data; ./gate held; cat <&3");
+    cluster.await_gate("held");
+    cluster.checkpoint("vacate", job);
+    cluster.open_gate("held");
+    cluster.user("mv mine earlier");
+    let swaps = [
+        ("mkdir mine; ln -s ../secret mine/data", "symbolic link"),
+        ("ln -s closed mine", "symbolic link"),
+        ("mkdir mine; ln secret mine/data", "Permission denied"),
+    ];
+    for (swap, cause) in swaps {
+        cluster.output(swap);
+        let said = cluster.refused_restart(job);
+        assert!(said.contains("mine/data") && said.contains(cause), "{said}");
+        cluster.output("rm -r mine");
+    }
+    cluster.user("mv earlier mine");
+    cluster.checkpoint("restart", job);
+    assert_eq!(cluster.finish(job, "State"), "COMPLETED");
+    assert_eq!(cluster.read("out"), "public\n");
+}
+
+#[test]
+fn a_changed_executable_is_named_and_an_equal_copy_will_do() {
+    let Some(cluster) = Saving::start("") else { return };
+    cluster.user("cp /bin/sh solver");
+    let job = cluster.submit_script("", "./solver -c './gate held; echo solved'");
+    cluster.await_gate("held");
+    cluster.checkpoint("vacate", job);
+    cluster.open_gate("held");
+    cluster.user("printf changed | dd of=solver bs=1 seek=20000 conv=notrunc");
+    let said = cluster.refused_restart(job);
+    assert!(said.contains("/solver has changed"), "{said}");
+    cluster.user("cp /bin/sh solver");
+    cluster.checkpoint("restart", job);
+    assert_eq!(cluster.finish(job, "State"), "COMPLETED");
+    assert_eq!(cluster.read("out"), "solved\n");
+}
+
+#[test]
+fn a_rollback_keeps_the_tails_that_it_cuts_and_spares_what_another_job_writes() {
+    let Some(cluster) = Saving::start("") else { return };
+    cluster.user("sbatch -o /dev/null --wrap 'exec >>common; echo other; ./gate other'");
+    cluster.await_gate("other");
+    let script = "exec 3>written 4>>appended 5>>common
+say() { for descriptor in 3 4 5; do echo $1 >&$descriptor; done; }
+say one; ./gate saved; say two; ./gate lost";
+    let job = cluster.submit_script("", script);
+    cluster.await_gate("saved");
+    cluster.checkpoint("create", job);
+    cluster.open_gate("saved");
+    cluster.await_gate("lost");
+    cluster.user(&format!("scontrol requeue {job}"));
+    cluster.await_output("grep -c two common", "2");
+    cluster.open_gate("lost");
+    assert_eq!(cluster.finish(job, "State"), "COMPLETED");
+    for file in ["written", "appended"] {
+        assert_eq!(cluster.read(file), "one\ntwo\n");
+        assert_eq!(cluster.read(&format!("{file}.rolled-back-{job}.1")), "two\n");
+    }
+    assert_eq!(cluster.read("common"), "other\none\ntwo\ntwo\n");
+}
+
+#[test]
+fn an_arrays_common_log_is_never_cut() {
+    let Some(cluster) = Saving::start("") else { return };
+    let script = "echo begun $SLURM_ARRAY_TASK_ID; ./gate task$SLURM_ARRAY_TASK_ID; echo done";
+    let array = cluster.submit_script("-a 1-2%1 --open-mode=append", script);
+    cluster.await_gate("task1");
+    cluster.checkpoint("create", format!("{array}_1"));
+    cluster.user(&format!("scontrol requeuehold {array}_1"));
+    cluster.open_gate("task2");
+    cluster.await_text("out", "done\n");
+    cluster.open_gate("task1");
+    cluster.user(&format!("scontrol release {array}_1"));
+    assert_eq!(cluster.finish(array, "State"), "COMPLETED\nCOMPLETED");
+    assert_eq!(cluster.output("grep -v CANCELLED out"), "begun 1\nbegun 2\ndone\ndone");
+}

@@ -1,0 +1,198 @@
+//! When a job gets its sandbox, and the orders to save and restore it.
+//!
+//! The agent remembers nothing of a save: each phase is the warden's work or is found on disk, so
+//! a new agent answers a repeated order as the old one would have.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use drover_model::{Bytes, Fault, Job, Phase, RunId, SaveMethod};
+use drover_wire::checkpoint::{CheckpointOrder, CheckpointReport, CheckpointTask};
+use tokio::task::spawn_blocking;
+
+use super::Node;
+use crate::agent::Event;
+use crate::checkpoint::image::Location;
+use crate::checkpoint::protocol::{Asked, Charge, Request};
+use crate::checkpoint::{Blame, Result, save};
+
+/// A supervisor never blocks for longer than its network and sandbox take to be built.
+const ANSWER_PATIENCE: Duration = Duration::from_secs(30);
+
+/// Work for another thread, with the size that it has to report.
+type Work = Box<dyn FnOnce(Location<'_>) -> Result<u64> + Send>;
+
+fn hear(asked: Option<Asked>) -> Work {
+    Box::new(|_| asked.map_or(Ok(()), Asked::answer).map(|()| 0))
+}
+
+impl Node {
+    /// The socket of the job's warden, if the job is one that CRIU saves. Its cgroups must exist.
+    pub(super) fn warden_for(
+        &mut self,
+        job: &Job,
+        awaits_restore: bool,
+    ) -> io::Result<Option<Bytes>> {
+        let run = job.run_id();
+        if job.save_method() != Some(SaveMethod::Transparent) {
+            return Ok(None);
+        } else if !self.sandboxes.has(run) {
+            // Or the next agent would take the sandbox for litter.
+            self.ledger.commit()?;
+            let criu = self.criu.clone().map_err(io::Error::other)?;
+            let table = job.run().and_then(|run| run.network.as_ref());
+            let table = table.ok_or(io::Error::other("the job has no private network"))?;
+            let mut shares = (0..).zip(job.allocation());
+            let ours = shares.find(|(_, share)| share.node == self.config.name);
+            let (position, share) =
+                ours.ok_or(io::Error::other("the job does not have this node"))?;
+            self.sandboxes.open(&Charge {
+                run,
+                owner: (*job.owner).clone(),
+                cgroups: self.ledger.cgroups_of(run),
+                cpus: self.machine.is_exclusive.then(|| self.machine.kernel_cpus(&share.cpus)),
+                position,
+                network: self.networks.ticket(run.into(), table, &self.config.name),
+                door: self.site.door.clone(),
+                commands_dir: self.site.commands_dir.clone(),
+                program: own_program()?.into(),
+                criu: criu.into(),
+                awaits_restore,
+                node: self.config.name.clone(),
+            })?;
+        }
+        Ok(Some(self.sandboxes.socket_of(run).into()))
+    }
+
+    /// For a run that has no step left. Says whether its sandbox is gone.
+    pub(super) fn sandbox_is_closed(&mut self, run: RunId) -> bool {
+        let events = self.events.clone();
+        self.sandboxes.close(run, move || drop(events.send(Event::SandboxClosed(run))));
+        !self.sandboxes.has(run)
+    }
+
+    pub(super) fn obey_checkpoint(&mut self, order: CheckpointOrder) {
+        if let CheckpointTask::Restore { job, .. } = &order.task
+            && !self.is_ending(order.run)
+            && self.awaits_prolog(job)
+        {
+            return self.scripts.defer_restore(order);
+        }
+        let CheckpointOrder { run, number, directory, task } = order;
+        let mut settled = Vec::new();
+        let (phase, work) = match task {
+            CheckpointTask::Freeze(_) => (Some(Phase::Freeze), self.freeze(run, number)),
+            CheckpointTask::Dump => {
+                // A supervisor's sample follows its result, so a step that the freeze found ended
+                // is gone and reported before the dump begins.
+                let token = u64::MAX - crate::lease::clock();
+                let supervisors: Vec<_> = self.running_steps(run).collect();
+                settled.extend(
+                    supervisors.into_iter().map(|(_, id)| self.pool.ask_for_sample(id, token)),
+                );
+                (Some(Phase::Dump), self.dump(run, number, &directory))
+            }
+            CheckpointTask::Flush => {
+                let node = self.config.name.clone();
+                (
+                    Some(Phase::Flush),
+                    Ok(Box::new(move |image: Location<'_>| save::flush(image, &node)) as Work),
+                )
+            }
+            CheckpointTask::Seal { record, .. } => {
+                let seal = move |image: Location<'_>| image.seal(run, record).map(|()| 0_u64);
+                (Some(Phase::Seal), Ok(Box::new(seal) as Work))
+            }
+            CheckpointTask::Continue => {
+                (None, Ok(hear(self.sandboxes.ask(run, &Request::Continue(number)))))
+            }
+            CheckpointTask::Prune { keep } => {
+                let prune = move |image: Location<'_>| {
+                    image.prune(&keep).map(|()| 0_u64).blame(Fault::Storage)
+                };
+                (None, Ok(Box::new(prune) as Work))
+            }
+            CheckpointTask::Restore { job, saved } => {
+                let restore =
+                    |job| Request::Restore { number, directory: directory.clone(), job, saved };
+                let asked =
+                    self.prepare_restore(&job).and_then(|()| self.ask_warden(run, &restore(job)));
+                (Some(Phase::Restore), asked)
+            }
+            CheckpointTask::Signal { signal, steps } => {
+                return self.ask_to_save(run, number, signal, &steps);
+            }
+            CheckpointTask::Resume => (Some(Phase::Resume), self.ask_warden(run, &Request::Resume)),
+        };
+        let events = self.events.clone();
+        tokio::spawn(async move {
+            let mut work = work;
+            let deadline = tokio::time::Instant::now() + ANSWER_PATIENCE;
+            for sample in settled {
+                if tokio::time::timeout_at(deadline, sample).await.is_err() {
+                    work = Err(Fault::Interrupted.because("one of the job's steps is slow to end"));
+                }
+            }
+            let done =
+                spawn_blocking(move || work?(Location { directory: directory.as_path(), number }));
+            let done = done.await.blame(Fault::Tool).flatten();
+            let (bytes, error) = (*done.as_ref().unwrap_or(&0), done.err());
+            error.iter().for_each(|error| {
+                tracing::warn!("checkpoint {number} of job {}: {error}", run.job)
+            });
+            if let Some(phase) = phase {
+                let _ = events.send(Event::Checkpoint(CheckpointReport {
+                    run,
+                    number,
+                    phase,
+                    bytes,
+                    error,
+                }));
+            }
+        });
+    }
+
+    fn is_ending(&self, run: RunId) -> bool {
+        self.ledger.runs().get(&run).is_some_and(|record| record.ending.is_some())
+    }
+
+    fn ask_warden(&self, run: RunId, request: &Request) -> Result<Work> {
+        let asked = self.sandboxes.ask(run, request).ok_or("the job has no sandbox on this node");
+        asked.map(|asked| hear(Some(asked))).blame(Fault::Interrupted)
+    }
+
+    fn freeze(&self, run: RunId, number: u32) -> Result<Work> {
+        if self.is_ending(run) || self.scripts.is_in_prolog(run) {
+            return Err(Fault::Interrupted.because("the job is starting or ending on this node"));
+        }
+        Ok(hear(self.sandboxes.ask(run, &Request::Freeze(number))))
+    }
+
+    fn dump(&self, run: RunId, number: u32, directory: &Bytes) -> Result<Work> {
+        if self.is_ending(run) {
+            return Err(Fault::Interrupted.because("the job is ending"));
+        } else if self.sandboxes.has(run) {
+            let (warden, request) = (
+                self.sandboxes.socket_of(run),
+                Request::Dump { number, directory: directory.clone() },
+            );
+            return Ok(Box::new(move |_| request.send(&warden).answer().map(|()| 0)));
+        }
+        let node = self.config.name.clone();
+        Ok(Box::new(move |image| save::dump_nothing(image, run, &node).map(|()| 0)))
+    }
+
+    fn prepare_restore(&mut self, job: &Job) -> Result<()> {
+        if self.is_ending(job.run_id()) {
+            return Err(Fault::Interrupted.because("the job is ending"));
+        }
+        self.prepare_run(job).and_then(|()| self.warden_for(job, true)).map(drop).blame(Fault::Tool)
+    }
+}
+
+/// After an upgrade, that is the new release.
+fn own_program() -> io::Result<PathBuf> {
+    let path = Bytes::from(std::env::current_exe()?);
+    Ok(Bytes::from(path.strip_suffix(b" (deleted)").unwrap_or(&path)).as_path().to_owned())
+}

@@ -1,0 +1,177 @@
+//! Saving one node's part of a job: freezing it, dumping it, and making the image durable.
+//!
+//! The job stands still for the first two only. No failure here harms it.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use drover_model::{Fault, NodeName, RunId};
+
+use super::criu::{self, Criu, Task};
+use super::files::{self, Holdings};
+use super::image::{self, Location, Processes, Record};
+use super::warden::Warden;
+use super::{Blame, Result, cpu, owner, rollback, sandbox, sockets, tree};
+use crate::proctrack::{Container, Pid};
+use crate::switch::{Lock, Locked};
+
+/// For so long the job is let run a little and frozen again, while it is somewhere that CRIU
+/// cannot save.
+const SETTLING: Duration = Duration::from_secs(5);
+const GLANCE: Duration = Duration::from_millis(100);
+
+pub(super) struct Frozen {
+    pub number: u32,
+    locks: Vec<Locked>,
+    dumped: Option<Result<()>>,
+}
+
+impl Frozen {
+    /// What is already on its way between nodes still arrives, so it need not be sent again.
+    pub fn freeze(warden: &Warden, number: u32) -> Result<Self> {
+        criu::learn_kernel(warden.charge.criu.as_path()).blame(Fault::Tool)?;
+        let locks = vec![Lock::NewConnections.impose().blame(Fault::Tool)?];
+        match Self::settle(warden, number) {
+            Ok(()) => Ok(Self { number, locks, dumped: None }),
+            Err(error) => warden.cgroup.thaw().blame(Fault::Tool).and(Err(error)),
+        }
+    }
+
+    fn settle(warden: &Warden, number: u32) -> Result<()> {
+        let (cgroup, since) = (&warden.cgroup, Instant::now());
+        loop {
+            cgroup.freeze().blame(Fault::Tool)?;
+            while !cgroup.wait_until_frozen(GLANCE).blame(Fault::Tool)? {
+                if warden.hold().continued >= number {
+                    return Err(Fault::Interrupted.because("the save was given up"));
+                }
+            }
+            let obstacle = if tree::has_half_born(&cgroup.pids().blame(Fault::Tool)?) {
+                "one of the job's processes shares its parent's memory"
+            } else if sockets::has_unaccepted_connection() {
+                "the job leaves a TCP connection waiting without accepting it"
+            } else {
+                return Ok(());
+            };
+            if since.elapsed() > SETTLING {
+                return Err(Fault::Unsupported.because(obstacle));
+            }
+            cgroup.thaw().blame(Fault::Tool)?;
+            std::thread::sleep(Duration::from_millis(1) + since.elapsed() / 8);
+        }
+    }
+
+    pub fn renumber(&mut self, number: u32) {
+        if number > self.number {
+            (self.number, self.dumped) = (number, None);
+        }
+    }
+
+    pub fn dump(&mut self, warden: &Warden, shepherd: Pid, directory: &Path) -> Result<()> {
+        if let Some(dumped) = &self.dumped {
+            return dumped.clone();
+        }
+        let part = Location { directory, number: self.number }.make_part(&warden.charge.node)?;
+        let dumped = self.write(warden, shepherd, &part);
+        let mut hold = warden.hold();
+        hold.dumper = None;
+        match dumped {
+            Ok(()) => hold.image = (hold.continued < self.number).then_some(part),
+            Err(_) => {
+                drop(hold);
+                let _ = fs::remove_dir_all(part);
+            }
+        }
+        self.dumped.insert(dumped).clone()
+    }
+
+    fn write(&mut self, warden: &Warden, shepherd: Pid, part: &Path) -> Result<()> {
+        let charge = &warden.charge;
+        let members = tree::survey(charge).blame(Fault::Tool)?;
+        let pids: Vec<Pid> =
+            members.iter().filter_map(|member| Pid::from_raw(member.pid)).collect();
+        tree::require_owners(charge, &pids).blame(Fault::Unsupported)?;
+        let holdings = Holdings::of(&members).blame(Fault::Tool)?;
+        let held_sockets = holdings.sockets.clone();
+        let mut outward_sockets = sockets::outward(&held_sockets).blame(Fault::Tool)?;
+        let files = owner::act_as(&charge.owner, || holdings.require_rights(&charge.owner));
+        let files = files.blame(Fault::Unsupported)?;
+        let last_pid = sandbox::last_pid().blame(Fault::Tool)?;
+
+        let mut dump = |outward_sockets: &[u32]| {
+            let mut command = criu::command(charge.criu.as_path());
+            owner::let_read_limits(&mut command, &charge.owner)?;
+            let task = Task::Dump { root: shepherd, cgroup: charge.cgroup()?, outward_sockets };
+            let mut criu = Criu::start(command, &task, part, &warden.directory)?;
+            // Not earlier: CRIU may first try the kernel out with connections of its own.
+            criu.run_until("pre-dump")?;
+            self.locks.push(Lock::Everything.impose()?);
+            let mut hold = warden.hold();
+            if hold.continued >= self.number {
+                return Err(io::Error::other("the save was given up"));
+            }
+            hold.dumper = Some(criu.pid());
+            drop(hold);
+            criu.run_until("post-dump")?;
+            warden.hold().dumper = None;
+            criu.finish()
+        };
+        // CRIU cannot restore a socket that it was told leads outwards and found hung up. The job
+        // stands still and opens no more, so this ends.
+        loop {
+            dump(&outward_sockets).map_err(|error| match image::lacks_room(part) {
+                true => Fault::Storage.because(format!("{} is full: {error}", part.display())),
+                false => Fault::Tool.because(error.to_string()),
+            })?;
+            let remaining = sockets::outward(&held_sockets).blame(Fault::Tool)?;
+            if outward_sockets.iter().all(|socket| remaining.contains(socket)) {
+                break;
+            }
+            outward_sockets = remaining;
+        }
+        sandbox::pack_memory(charge, &part.join(image::MEMORY)).blame(Fault::Storage)?;
+        let processes = Processes {
+            owner: charge.owner.clone(),
+            cpu: cpu::features().blame(Fault::Tool)?,
+            shepherd: shepherd.as_raw_pid(),
+            last_pid,
+            members,
+            outward_sockets,
+            files,
+        };
+        Record::new(charge.run, Some(processes)).draft(part)
+    }
+
+    pub fn thaw(self, warden: &Warden) -> io::Result<()> {
+        drop(self.locks);
+        warden.cgroup.thaw()
+    }
+}
+
+/// For a node on which the run has started nothing.
+pub fn dump_nothing(image: Location<'_>, run: RunId, node: &NodeName) -> Result<()> {
+    Record::new(run, None).draft(&image.make_part(node)?)
+}
+
+/// Completes the node's part with what need not delay the job, and returns its size. It takes no
+/// warden, since the job may have ended.
+pub fn flush(image: Location<'_>, node: &NodeName) -> Result<u64> {
+    image.complete_part(node, |record| {
+        let Some(Processes { owner, files, .. }) = &mut record.processes else { return Ok(()) };
+        let written = rollback::written_by_others(&File::open("/proc")?, record.run.job, files);
+        owner::act_as(owner, || {
+            for file in files {
+                file.is_shared = written.contains(&file.path);
+                if file.holds_code
+                    && let Ok(found) = file.find(owner)
+                {
+                    let sum = files::checksum(&found).ok();
+                    file.checksum = sum.filter(|_| file.require_unchanged(&found).is_ok());
+                }
+            }
+            Ok(())
+        })
+    })
+}
