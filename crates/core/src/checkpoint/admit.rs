@@ -105,7 +105,13 @@ impl Cluster {
         let phase = self.progress(job.id).map(|progress| progress.phase);
         let has_layout = job.resumption.as_ref().is_some_and(|saved| !saved.layout.is_empty());
         match (action, phase) {
-            (JobAction::Suspend, Some(_)) | (JobAction::CancelStep(_), Some(Phase::Restore)) => {
+            // A signal would stop a process that CRIU is still tracing.
+            (
+                JobAction::Signal { signal: ..=8 | 10.., .. },
+                Some(Phase::Restore | Phase::Resume),
+            )
+            | (JobAction::Suspend, Some(_))
+            | (JobAction::CancelStep(_), Some(Phase::Restore)) => {
                 refuse(RefusalKind::Busy, "is being saved or restored; try again in a moment")
             }
             (JobAction::Update(changes), _)

@@ -80,6 +80,7 @@ impl Cluster {
             _ if self.awaits_news_of(id) => self.jobs.snooze(id),
             // The save or restore has a deadline of its own.
             Alarm::TimeLimit if self.progress(id).is_some() => self.jobs.snooze(id),
+            Alarm::Warn if self.is_held_still(id) => self.jobs.snooze(id),
             Alarm::Reconsider => self.reconsider(id),
             Alarm::MissedDeadline => self.end(id, Outcome::MissedDeadline, Exit::SUCCESS, None),
             Alarm::TimeLimit => self.end(id, Outcome::TimedOut, Exit::SUCCESS, None),

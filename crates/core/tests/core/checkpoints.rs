@@ -168,6 +168,19 @@ fn a_restored_job_gets_its_uneven_shape_and_keeps_its_names_and_step_numbers() {
 }
 
 #[test]
+fn no_signal_reaches_a_job_until_it_has_resumed() {
+    let (mut cluster, id) = running(|_| {});
+    cluster.save(id, moving("")).unwrap();
+    let signal = JobAction::Signal { signal: 10, target: SignalTarget::Everything };
+    for phase in [Phase::Restore, Phase::Resume] {
+        cluster.reach(id, Some(phase));
+        assert_eq!(cluster.try_act(ALICE, id, signal.clone()), Err(RefusalKind::Busy));
+    }
+    cluster.answer_all();
+    cluster.act(id, signal);
+}
+
+#[test]
 fn a_job_is_not_moved_when_it_has_nowhere_to_go() {
     let (mut cluster, id) = running(|spec| spec.resources.required_nodes = names("n[1-2]"));
     assert_eq!(cluster.save(id, moving("")).unwrap_err().kind, RefusalKind::ImpossibleRequest);

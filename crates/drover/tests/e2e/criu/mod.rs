@@ -1,6 +1,7 @@
 //! Ordinary users' jobs, saved and restored by the real CRIU. Each cluster has a network namespace
 //! that its test made.
 
+mod faults;
 mod files;
 mod images;
 mod moves;

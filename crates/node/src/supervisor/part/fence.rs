@@ -37,7 +37,9 @@ impl Part {
             self.fenced = false;
             if !self.suspended {
                 complain("thaw the step", self.container().thaw());
-                // It may have been resumed from a suspension while it was frozen.
+            }
+            // Only then: a signal would stop a process that CRIU is restoring, and CRIU with it.
+            if std::mem::take(&mut self.is_owed_continue) {
                 complain("thaw the step", self.container().signal(Signal::CONT));
             }
         }

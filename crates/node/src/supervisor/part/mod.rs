@@ -71,6 +71,8 @@ pub struct Part {
     suspended: bool,
     /// Frozen because the lease has run out.
     fenced: bool,
+    /// It was resumed from a suspension while it was fenced, and has yet to get its SIGCONT.
+    is_owed_continue: bool,
     freeze_at: Option<Instant>,
     dismiss_scribes_at: Option<Instant>,
     problem: Option<PartProblem>,

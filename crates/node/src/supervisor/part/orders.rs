@@ -68,6 +68,7 @@ impl Part {
             return;
         }
         self.suspended = suspended;
+        self.is_owed_continue = !suspended && self.fenced;
         self.freeze_at = suspended.then(|| Instant::now() + SUSPEND_WARNING);
         if suspended {
             complain("suspend the step", self.container().signal(Signal::TSTP));

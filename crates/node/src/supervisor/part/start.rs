@@ -44,6 +44,7 @@ impl Part {
             told_to_end: false,
             suspended: false,
             fenced: false,
+            is_owed_continue: false,
             freeze_at: None,
             dismiss_scribes_at: None,
             problem: None,
