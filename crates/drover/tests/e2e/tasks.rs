@@ -9,7 +9,9 @@ fn a_task_inherits_no_signal_state_and_no_descriptor_from_the_daemons() {
     let masks = cluster.output("srun grep -E '^Sig(Blk|Ign)' /proc/self/status | cut -f2");
     assert_eq!(masks, "0000000000000000\n0000000000000000");
     // The fourth is the directory that `ls` is reading.
-    assert_eq!(cluster.output("srun ls /proc/self/fd | xargs"), "0 1 2 3");
+    assert_eq!(cluster.output("srun --mpi=none ls /proc/self/fd | xargs"), "0 1 2 3");
+    let beside_pmi = "srun sh -c 'exec ls -I $PMI_FD /proc/self/fd' | xargs";
+    assert_eq!(cluster.output(beside_pmi), "0 1 2 3");
 }
 
 #[test]
