@@ -30,6 +30,7 @@ cat >hub <<END
 srun true
 END
 # Held, because it would run this machine's login scripts, which may take any time.
+# shellcheck disable=SC2094 # The first word names a variable, not the file.
 TOKEN=handed-down submit hub -H <hub
 squeue -h -j "$hub" -o '%T %B'
 scancel "$hub"
