@@ -23,12 +23,17 @@ pub fn batch_output(job: &Job) -> Bytes {
 
 /// Whether tasks or nodes each get a file of their own.
 pub fn varies_within_step(pattern: &[u8]) -> bool {
-    let mut varies = false;
+    uses_any(pattern, b"tnN")
+}
+
+/// Whether the pattern has any of these replacements.
+pub fn uses_any(pattern: &[u8], letters: &[u8]) -> bool {
+    let mut uses = false;
     substitute(pattern, |letter, _| {
-        varies |= matches!(letter, b't' | b'n' | b'N');
+        uses |= letters.contains(&letter);
         None
     });
-    varies
+    uses
 }
 
 pub fn expand(pattern: &[u8], job: &Job, place: Place<'_>) -> Bytes {

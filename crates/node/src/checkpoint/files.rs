@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Component, Path, PathBuf};
 
 use drover_model::{Bytes, User};
 use minicbor::{CborLen, Decode, Encode};
@@ -17,8 +17,24 @@ use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, ResolveFlags};
 
 use super::tree::Member;
 
-/// The sandbox's own, which come back with its processes and terminals.
-const REBUILT: [&str; 2] = ["/proc", "/dev/pts"];
+/// Files of `/proc` that tell no more for having been opened by root, as `kallsyms` would.
+const PLAIN_PROC_FILES: [&str; 15] = [
+    "cgroup",
+    "cpuinfo",
+    "fd",
+    "io",
+    "loadavg",
+    "meminfo",
+    "mountinfo",
+    "mounts",
+    "proc",
+    "stat",
+    "statm",
+    "status",
+    "task",
+    "uptime",
+    "vmstat",
+];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode, CborLen)]
 pub struct HeldFile {
@@ -73,6 +89,11 @@ impl Holdings {
         for descriptor in &member.descriptors {
             let details = fs::read(process.join(format!("fdinfo/{descriptor}")))?;
             let details = String::from_utf8_lossy(&details);
+            if carries_descriptors(&details) {
+                return Err(io::Error::other(
+                    "a socket of the job holds file descriptors that nobody has received yet; try again later",
+                ));
+            }
             let flags = details.lines().find_map(|line| line.strip_prefix("flags:"));
             let flags = flags.and_then(|flags| i32::from_str_radix(flags.trim(), 8).ok());
             let flags = flags.ok_or(io::ErrorKind::InvalidData)?;
@@ -111,7 +132,16 @@ impl Holdings {
         let (path, found) = (fs::read_link(link)?, fs::metadata(link));
         if path.as_os_str().as_encoded_bytes().starts_with(b"socket:") {
             self.sockets.insert(found?.ino() as u32);
-        } else if path.is_absolute() && !REBUILT.iter().any(|rebuilt| path.starts_with(rebuilt)) {
+        } else if path.starts_with("/proc") {
+            let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+            if !PLAIN_PROC_FILES.contains(&name) && name.parse::<u32>().is_err() {
+                let path = Bytes::from(path);
+                return Err(io::Error::other(format!(
+                    "the job holds {path}, which root may not open again on its behalf"
+                )));
+            }
+        // Terminals come back with the sandbox.
+        } else if path.is_absolute() && !path.starts_with("/dev/pts") {
             let (path, found) = (Bytes::from(path), found?);
             let file = HeldFile {
                 path: path.clone(),
@@ -129,11 +159,17 @@ impl Holdings {
     }
 
     /// Call as the owner. Returns those that have a name; CRIU keeps the others in the image.
-    pub fn require_rights(self, owner: &User) -> io::Result<Vec<HeldFile>> {
+    ///
+    /// A file may really be called `x (deleted)`, and `is_named` tells those apart.
+    pub fn require_rights(
+        self,
+        owner: &User,
+        is_named: impl Fn(&HeldFile, &Metadata) -> bool,
+    ) -> io::Result<Vec<HeldFile>> {
         let mut named = Vec::new();
         for (file, held) in self.files.into_values() {
             // Shared memory counts as deleted too.
-            if file.path.ends_with(b" (deleted)") {
+            if file.path.ends_with(b" (deleted)") && !is_named(&file, &held) {
                 let in_group = held.gid() == owner.gid || owner.groups.contains(&held.gid());
                 let granted = if in_group { held.mode() >> 3 } else { held.mode() };
                 if held.uid() != owner.uid && owner.uid != 0 && granted & file.rights != file.rights
@@ -198,6 +234,41 @@ impl HeldFile {
         } else {
             Ok(())
         }
+    }
+}
+
+/// From a descriptor's `fdinfo`. CRIU would open the files in transit again, and no check sees them.
+fn carries_descriptors(details: &str) -> bool {
+    details
+        .lines()
+        .find_map(|line| line.strip_prefix("scm_fds:"))
+        .is_some_and(|count| count.trim() != "0")
+}
+
+/// Call as the owner. CRIU removes whatever has a socket's name and binds it again, as root, so
+/// the owner must be able to do both.
+pub fn require_socket_name(name: &Bytes, owner: &User) -> io::Result<()> {
+    let refuse = |cause: &dyn std::fmt::Display| {
+        io::Error::other(format!(
+            "the job has a socket at {name}, which {} cannot make again: {cause}",
+            owner.name
+        ))
+    };
+    let path = name.as_path();
+    let is_plain = path.is_absolute()
+        && !path.starts_with("/proc")
+        && path.components().all(|part| part != Component::ParentDir);
+    let parent = path
+        .parent()
+        .filter(|_| is_plain)
+        .ok_or_else(|| refuse(&"bind it by an absolute path with no `..`"))?;
+    let directory = HeldFile { path: parent.into(), rights: WRITE | SEARCH, ..HeldFile::default() };
+    directory.find(owner).map_err(|error| refuse(&error))?;
+    match fs::symlink_metadata(path) {
+        Ok(there) if there.file_type().is_socket() && there.uid() == owner.uid => Ok(()),
+        Ok(_) => Err(refuse(&"something else has that name now")),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(refuse(&error)),
     }
 }
 

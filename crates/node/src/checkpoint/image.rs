@@ -75,6 +75,9 @@ pub struct Processes {
     pub outward_sockets: Vec<u32>,
     #[n(6)]
     pub files: Vec<HeldFile>,
+    /// The paths that its Unix sockets are bound to.
+    #[n(7)]
+    pub socket_names: Vec<drover_model::Bytes>,
 }
 
 #[derive(Clone, Copy)]

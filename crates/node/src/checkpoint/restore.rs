@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use drover_model::{Fault, Job, RunId};
 
 use super::criu::{self, Criu, Task};
-use super::files::Holdings;
+use super::files::{self, HeldFile, Holdings};
 use super::image::{self, Location, Processes};
 use super::rollback::{self, Rollback};
 use super::sandbox::{self, NoLinks};
@@ -79,6 +79,7 @@ fn bring_back(warden: &Warden, job: &Job, part: &Path, saved: &Processes) -> Res
     let has_rested = image::has_rested(part);
     let prepare_files = || {
         // Nothing is cut for a restore that is bound to fail.
+        saved.socket_names.iter().try_for_each(|name| files::require_socket_name(name, owner))?;
         for file in &saved.files {
             let found = file.find(owner)?;
             if !rollback::is_rolled_back(file) {
@@ -110,7 +111,9 @@ fn bring_back(warden: &Warden, job: &Job, part: &Path, saved: &Processes) -> Res
     };
     let criu = start().blame(Fault::Tool)?;
     let holdings = Holdings::of(&saved.members).blame(Fault::Tool)?;
-    owner::act_as(owner, || holdings.require_rights(owner)).blame(Fault::FileChanged)?;
+    // CRIU keeps a link to each deleted file until it has finished, so the count says nothing yet.
+    let is_named = |file: &HeldFile, _: &_| saved.files.iter().any(|named| named.path == file.path);
+    owner::act_as(owner, || holdings.require_rights(owner, is_named)).blame(Fault::FileChanged)?;
     tree::place(charge, &saved.members).blame(Fault::Tool)?;
     Ok(criu)
 }

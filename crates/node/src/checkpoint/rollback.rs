@@ -3,7 +3,7 @@
 //! No byte is lost that may be wanted: a tail is kept beside its file unless the file is the job's
 //! own output, and a file that another job writes is left as it is.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom};
 use std::os::fd::AsRawFd;
@@ -43,10 +43,34 @@ pub fn is_rolled_back(file: &HeldFile) -> bool {
     file.rights & WRITE != 0 && file.length.is_some() && !file.path.starts_with(b"/dev/shm/")
 }
 
+/// What an output's pattern says of who else may write it. The name cannot say: `run2-%A.out`
+/// holds the index of task 2, and is every task's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Naming {
+    ThisJobAlone,
+    /// No other task of its array has that name, but another job might.
+    Unclear,
+    WholeArray,
+}
+
+impl Naming {
+    fn of(pattern: &[u8], is_array: bool) -> Self {
+        let uses = |letters: &[u8]| file_pattern::uses_any(pattern, letters);
+        let singles_out_task = !is_array || uses(b"a");
+        if uses(b"jJ") || (uses(b"A") && singles_out_task) {
+            Self::ThisJobAlone
+        } else if singles_out_task {
+            Self::Unclear
+        } else {
+            Self::WholeArray
+        }
+    }
+}
+
 pub struct Rollback<'a> {
     job: &'a Job,
-    /// By device and inode, the job's standard output and error, where their names show that they are its own.
-    own_outputs: Vec<(u64, u64)>,
+    /// By device and inode, the job's standard output and error.
+    outputs: HashMap<(u64, u64), Naming>,
     /// It has not run since it was saved, so whatever was added is another's.
     has_rested: bool,
     written_by_others: HashSet<Bytes>,
@@ -57,12 +81,13 @@ impl<'a> Rollback<'a> {
     pub fn new(job: &'a Job, has_rested: bool, written_by_others: HashSet<Bytes>) -> Self {
         let patterns = [Some(file_pattern::batch_output(job)), job.spec.stderr.clone()];
         let place = Place { step: StepId::Batch, node: "", node_id: 0, rank: 0 };
-        let names =
-            patterns.iter().flatten().map(|pattern| file_pattern::expand(pattern, job, place));
-        let paths = names.map(|name| job.spec.work_dir.as_path().join(name.as_path()));
-        let own = paths.filter(|path| is_named_for(job, path, &[job.id.0, job.family().0]));
-        let own_outputs = own.flat_map(fs::metadata).map(|file| (file.dev(), file.ino())).collect();
-        Self { job, own_outputs, has_rested, written_by_others }
+        let output = |pattern: &Bytes| {
+            let name = file_pattern::expand(pattern, job, place);
+            let file = fs::metadata(job.spec.work_dir.as_path().join(name.as_path())).ok()?;
+            Some(((file.dev(), file.ino()), Naming::of(pattern, job.array.is_some())))
+        };
+        let outputs = patterns.iter().flatten().filter_map(output).collect();
+        Self { job, outputs, has_rested, written_by_others }
     }
 
     pub fn put_back(&self, file: &HeldFile, found: &File) -> io::Result<()> {
@@ -70,9 +95,13 @@ impl<'a> Rollback<'a> {
         let Some(length) = file.length.filter(|&length| now.is_file() && now.len() > length) else {
             return Ok(());
         };
-        let is_common_to_array = self.job.array_task().is_some_and(|task| {
-            !file.length_matters && !is_named_for(self.job, path, &[task.into(), self.job.id.0])
-        });
+        let naming = self.outputs.get(&(now.dev(), now.ino())).copied();
+        let is_unnamed = |task: u32| !is_named_for(self.job, path, &[task.into(), self.job.id.0]);
+        let is_common_to_array = !file.length_matters
+            && naming.map_or_else(
+                || self.job.array_task().is_some_and(is_unnamed),
+                |naming| naming == Naming::WholeArray,
+            );
         let is_shared = file.is_shared || self.written_by_others.contains(&file.path);
         if !is_rolled_back(file)
             || is_shared
@@ -83,7 +112,7 @@ impl<'a> Rollback<'a> {
         }
         let cut = || {
             let contents = files::reopen(found, true)?;
-            match self.own_outputs.contains(&(now.dev(), now.ino())) {
+            match naming == Some(Naming::ThisJobAlone) {
                 true => contents.set_len(length),
                 false => cut_keeping_tail(contents, length, &self.tail_of(path)),
             }
@@ -134,4 +163,21 @@ fn cut_keeping_tail(mut contents: File, length: u64, tail: &Path) -> io::Result<
         contents.set_len(length)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Naming;
+
+    #[test]
+    fn only_the_pattern_makes_an_output_a_tasks_own() {
+        for (pattern, naming) in [
+            ("run2-%A.out", Naming::WholeArray),
+            ("%a.out", Naming::Unclear),
+            ("/scratch/%A_%a/out", Naming::ThisJobAlone),
+            ("%j.out", Naming::ThisJobAlone),
+        ] {
+            assert_eq!(Naming::of(pattern.as_bytes(), true), naming, "{pattern}");
+        }
+    }
 }

@@ -4,6 +4,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -96,8 +97,13 @@ impl Frozen {
         let holdings = Holdings::of(&members).blame(Fault::Tool)?;
         let held_sockets = holdings.sockets.clone();
         let mut outward_sockets = sockets::outward(&held_sockets).blame(Fault::Tool)?;
-        let files = owner::act_as(&charge.owner, || holdings.require_rights(&charge.owner));
+        let require_rights = || holdings.require_rights(&charge.owner, |_, held| held.nlink() > 0);
+        let files = owner::act_as(&charge.owner, require_rights);
         let files = files.blame(Fault::Unsupported)?;
+        let socket_names = sockets::names(&held_sockets).blame(Fault::Tool)?;
+        let require = |name| files::require_socket_name(name, &charge.owner);
+        owner::act_as(&charge.owner, || socket_names.iter().try_for_each(require))
+            .blame(Fault::Unsupported)?;
         let last_pid = sandbox::last_pid().blame(Fault::Tool)?;
 
         let mut dump = |outward_sockets: &[u32]| {
@@ -140,6 +146,7 @@ impl Frozen {
             members,
             outward_sockets,
             files,
+            socket_names,
         };
         Record::new(charge.run, Some(processes)).draft(part)
     }
@@ -164,6 +171,13 @@ pub fn flush(image: Location<'_>, node: &NodeName) -> Result<u64> {
         owner::act_as(owner, || {
             for file in files {
                 file.is_shared = written.contains(&file.path);
+                // If the node dies, the file must still be as long as the image says.
+                if rollback::is_rolled_back(file)
+                    && let Ok(contents) =
+                        file.find(owner).and_then(|found| files::reopen(&found, false))
+                {
+                    contents.sync_data()?;
+                }
                 if file.holds_code
                     && let Ok(found) = file.find(owner)
                 {

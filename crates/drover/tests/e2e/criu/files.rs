@@ -1,6 +1,7 @@
 //! What a restore does with the files that a job holds.
 
 use super::Saving;
+use crate::harness::USER;
 
 #[test]
 fn a_file_swapped_for_one_that_only_root_can_read_is_not_given_to_the_job() {
@@ -86,4 +87,57 @@ fn an_arrays_common_log_is_never_cut() {
     cluster.user(&format!("scontrol release {array}_1"));
     assert_eq!(cluster.finish(array, "State"), "COMPLETED\nCOMPLETED");
     assert_eq!(cluster.output("grep -v CANCELLED out"), "begun 1\nbegun 2\ndone\ndone");
+}
+
+/// A job that runs these lines of Python and then waits at the gate `name`.
+fn python_job(cluster: &Saving, name: &str, lines: &str) -> u64 {
+    let program = format!("import os, socket; {lines}; os.system('./gate {name}')");
+    let job = cluster.submit_script("", &format!("/usr/bin/python3 -c \"{program}\""));
+    cluster.await_gate(name);
+    job
+}
+
+#[test]
+fn a_restore_removes_no_file_that_has_taken_a_sockets_name() {
+    let Some(cluster) = Saving::start("") else { return };
+    let bind = "s = socket.socket(socket.AF_UNIX); s.bind(os.getcwd() + '/name'); s.listen()";
+    let job = python_job(&cluster, "bound", bind);
+    cluster.checkpoint("vacate", job);
+    cluster.output("rm name; echo precious >name");
+    let said = cluster.refused_restart(job);
+    assert!(said.contains("something else has that name"), "{said}");
+    assert_eq!(cluster.read("name"), "precious\n");
+}
+
+#[test]
+fn a_job_is_not_saved_while_it_holds_what_cannot_be_checked() {
+    let Some(cluster) = Saving::start("") else { return };
+    for (name, lines, cause) in [
+        (
+            "transit",
+            "a, b = socket.socketpair(); socket.send_fds(a, [b'x'], [0])",
+            "nobody has received",
+        ),
+        ("relative", "s = socket.socket(socket.AF_UNIX); s.bind('here')", "absolute path"),
+        ("kernel", "f = open('/proc/self/pagemap', 'rb')", "pagemap"),
+    ] {
+        let job = python_job(&cluster, name, lines);
+        cluster.run_as(USER, &format!("scontrol checkpoint create {job}")).failed_saying(cause);
+        cluster.open_gate(name);
+        assert_eq!(cluster.finish(job, "State"), "COMPLETED");
+    }
+}
+
+#[test]
+fn a_run_that_is_rolled_back_does_not_clean_up_what_its_image_holds() {
+    let Some(cluster) = Saving::start("") else { return };
+    let script = "echo data >scratch; exec 3<scratch; trap 'rm scratch' EXIT; ./gate held; cat <&3";
+    let job = cluster.submit_script("", script);
+    cluster.await_gate("held");
+    cluster.checkpoint("create", job);
+    cluster.user(&format!("scontrol requeue {job}"));
+    cluster.await_output(&format!("sacct -nXPD -j {job} -o State"), "REQUEUED\nRUNNING");
+    cluster.open_gate("held");
+    assert_eq!(cluster.finish(job, "State"), "COMPLETED");
+    assert_eq!(cluster.read("out"), "data\n");
 }
