@@ -15,8 +15,13 @@ int main(int argc, char **argv)
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &size);
 	if (argc > 1) {
+		/* A rank that is still inside MPI_Init would fail too, with a code of its own. */
+		if (rank != size - 1)
+			MPI_Send(&rank, 1, MPI_INT, size - 1, 0, MPI_COMM_WORLD);
 		while (rank != size - 1)
 			pause();
+		for (int other = 0; other < rank; other++)
+			MPI_Recv(&token, 1, MPI_INT, other, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 		if (!strcmp(argv[1], "abort"))
 			MPI_Abort(MPI_COMM_WORLD, 5);
 		if (!strcmp(argv[1], "crash"))

@@ -188,12 +188,13 @@ fn sleep(
     feed: &Feed,
     printer: &Printer,
 ) -> io::Result<bool> {
+    let pause = feed.pause_left();
     let input = feed.descriptor(stream.input_room() > 0).map(|input| (input, PollFlags::IN));
     let (awaited, retry) = match printer.waits_for() {
         Some(file) => (Some((file, PollFlags::OUT)), None),
         None => (interest_of(stream), stream.retry_in()),
     };
     let watched: Vec<_> = input.into_iter().chain(awaited).collect();
-    let ready = signals.wait(&watched, retry.into_iter().chain(feed.pause_left()).min())?;
+    let ready = signals.wait(&watched, retry.into_iter().chain(pause).min())?;
     Ok(input.is_some() && ready[0])
 }

@@ -137,7 +137,7 @@ fn srun_in_the_background_leaves_the_terminal_to_the_shell() {
     at_a_terminal(
         r#"
 press("srun sh -c 'echo at-$((1+1)); ./gate a; echo past-$((1+1)); head -1' & ")
-press("./gate shell; read -r word; echo shell-got-$word; fg\n")
+press("./gate shell; read -r word; echo shell-got-$word; fg; echo status=$?\n")
 expect("at-2")
 press("first\n")
 open("a.go", "w").close()
@@ -146,6 +146,7 @@ open("shell.go", "w").close()
 expect("shell-got-first")
 press("second\n")
 expect("second\r\n")
-expect("second\r\n")"#,
+expect("second\r\n")
+expect("status=0")"#,
     );
 }

@@ -27,6 +27,8 @@ impl Feed {
         self.source.as_ref().filter(|_| has_room && self.pause_left().is_none()).map(File::as_fd)
     }
 
+    /// Ask this before [`Self::descriptor`]. A pause that ended between the two in the other order
+    /// would leave the caller waiting for neither.
     pub fn pause_left(&self) -> Option<Duration> {
         self.paused_until?.checked_duration_since(Instant::now())
     }

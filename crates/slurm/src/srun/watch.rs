@@ -112,9 +112,9 @@ impl Watch<'_> {
         let awaits_end = is_sandboxed && self.attachment.is_done() && !self.is_recorded();
         let confirm_in = awaits_end.then(|| self.attachment.confirm());
         let has_room = self.attachment.input_room() > 0;
+        let mut pauses = vec![self.feed.pause_left(), confirm_in];
         let input = self.feed.descriptor(has_room);
         let mut watched: Vec<_> = input.map(|input| (input, PollFlags::IN)).into_iter().collect();
-        let mut pauses = vec![self.feed.pause_left(), confirm_in];
         let following = (!self.is_recorded()).then_some(&self.started.session);
         for session in following.into_iter().chain(&self.started.allocation).chain(&self.errands) {
             watched.extend(session.descriptor().map(|socket| (socket, PollFlags::IN)));
