@@ -7,7 +7,7 @@ use drover_model::{
     Timestamp,
 };
 
-use crate::schedule::{Occupants, Offer};
+use crate::schedule::{Occupants, Offer, Stock};
 use crate::switch::adapters_of;
 
 pub struct NodeState {
@@ -121,6 +121,11 @@ impl NodeState {
     pub fn idle_offer(&self) -> Offer<'_> {
         let facts = &self.record.facts;
         let adapters = self.adapters.as_deref().unwrap_or_default();
+        let whole = Stock {
+            cores: facts.topology.cores(),
+            memory_mb: facts.memory_mb,
+            windows: Stock::windows_of(adapters),
+        };
         Offer {
             name: &self.record.name,
             facts,
@@ -128,11 +133,10 @@ impl NodeState {
             weight: self.weight,
             partitions: &self.partitions,
             takes_work: self.takes_work(),
-            free_cores: facts.topology.cores(),
-            free_memory_mb: facts.memory_mb,
+            whole,
+            free: whole,
             occupants: Occupants::Nobody,
             adapters,
-            free_windows: Offer::windows_of(adapters),
         }
     }
 
@@ -142,8 +146,11 @@ impl NodeState {
         let busy_cores =
             (self.busy_cpus.len() as u32).div_ceil(idle.facts.topology.threads_per_core);
         Offer {
-            free_cores: idle.free_cores.saturating_sub(busy_cores),
-            free_memory_mb: idle.free_memory_mb.saturating_sub(self.busy_memory_mb),
+            free: idle.whole.minus(Stock {
+                cores: busy_cores,
+                memory_mb: self.busy_memory_mb,
+                ..Stock::default()
+            }),
             occupants: self
                 .tenants
                 .values()

@@ -72,11 +72,11 @@ impl Cluster {
             let node =
                 self.nodes.get(&portion.node).filter(|node| node.offer().can_give(job, portion))?;
             let topology = node.record.facts.topology;
-            let cpus = node.choose_cores(portion.cores, shape.cores_per_socket(topology))?;
+            let cpus = node.choose_cores(portion.takes.cores, shape.cores_per_socket(topology))?;
             Some(NodeShare {
                 node: portion.node.clone(),
                 cpus,
-                memory_mb: portion.memory_mb,
+                memory_mb: portion.takes.memory_mb,
                 tasks: portion.tasks,
                 topology,
             })

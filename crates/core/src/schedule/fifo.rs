@@ -78,7 +78,7 @@ impl Pass<'_> {
     }
 
     fn has_room(&self) -> bool {
-        self.open_nodes().any(|node| node.free_cores > 0)
+        self.open_nodes().any(|node| node.free.cores > 0)
     }
 
     fn is_all_kept(&self) -> bool {
@@ -123,7 +123,7 @@ impl Pass<'_> {
         {
             let adapters = node.adapters;
             for place in choices.iter().filter_map(|rails| rails.among(adapters)).flatten() {
-                node.free_windows[place] = 0;
+                node.free.windows[place] = 0;
             }
         }
         true

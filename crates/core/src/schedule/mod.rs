@@ -12,6 +12,7 @@ mod place;
 mod policy;
 mod resume;
 mod shape;
+mod stock;
 
 pub(crate) use apply::Scheduler;
 pub(crate) use constraint::Constraint;
@@ -22,3 +23,4 @@ pub use place::Portion;
 pub use policy::{Candidate, Plan, Policy, Snapshot, Start};
 pub(crate) use shape::check_counts;
 pub use shape::{Rules, Shape};
+pub use stock::Stock;

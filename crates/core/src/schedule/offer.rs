@@ -1,9 +1,8 @@
 //! What a node has to give.
 
-use drover_model::limits::ADAPTERS_PER_NODE;
-use drover_model::{Adapter, Exclusive, Job, NodeFacts, NodeName};
+use drover_model::{Adapter, Exclusive, Job, NodeFacts, NodeName, NodeShare};
 
-use super::Portion;
+use super::{Portion, Stock};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Offer<'a> {
@@ -14,12 +13,11 @@ pub struct Offer<'a> {
     pub partitions: &'a [String],
     /// False while it is drained, down or silent.
     pub takes_work: bool,
-    pub free_cores: u32,
-    pub free_memory_mb: u64,
+    /// All that it has, and what no job holds of that.
+    pub whole: Stock,
+    pub free: Stock,
     pub occupants: Occupants,
     pub adapters: &'a [Adapter],
-    /// Of each of those.
-    pub free_windows: [u32; ADAPTERS_PER_NODE],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,36 +52,39 @@ impl Occupants {
 }
 
 impl Offer<'_> {
-    pub(crate) fn windows_of(adapters: &[Adapter]) -> [u32; ADAPTERS_PER_NODE] {
-        std::array::from_fn(|place| adapters.get(place).map_or(0, |adapter| adapter.windows))
-    }
-
     pub fn with_every_window(self) -> Self {
-        Self { free_windows: Self::windows_of(self.adapters), ..self }
+        Self { free: Stock { windows: self.whole.windows, ..self.free }, ..self }
     }
 
     pub fn idle(self) -> Self {
-        Self {
-            free_cores: self.facts.topology.cores(),
-            free_memory_mb: self.facts.memory_mb,
-            occupants: Occupants::Nobody,
-            ..self.with_every_window()
-        }
+        Self { free: self.whole, occupants: Occupants::Nobody, ..self }
     }
 
     pub fn can_give(&self, job: &Job, portion: &Portion) -> bool {
-        self.takes_work
-            && self.occupants.admit(job)
-            && portion.cores <= self.free_cores
-            && portion.memory_mb <= self.free_memory_mb
+        self.takes_work && self.occupants.admit(job) && self.free.covers(portion.takes)
     }
 
     pub fn give(&mut self, job: &Job, portion: &Portion) {
-        self.free_cores = self.free_cores.saturating_sub(portion.cores);
-        self.free_memory_mb = self.free_memory_mb.saturating_sub(portion.memory_mb);
-        for &place in &portion.adapters {
-            self.free_windows[place] = self.free_windows[place].saturating_sub(1);
-        }
+        self.free = self.free.minus(portion.takes);
         self.occupants = self.occupants.with(job.owner.uid, job.spec.resources.exclusive);
+    }
+
+    /// What a job that has started takes of this node, whose share it has.
+    pub fn taken_by(&self, job: &Job, share: &NodeShare) -> Stock {
+        let table = job.run().and_then(|run| run.network.as_ref());
+        let member = table.and_then(|table| {
+            table.members.get(table.members.binary_search_by(|own| own.node.cmp(self.name)).ok()?)
+        });
+        let windows = member.map_or(&[][..], |member| &member.windows);
+        let has_window = |adapter: &Adapter| {
+            windows.iter().any(|window| window.adapter.name == adapter.interface.name)
+        };
+        Stock {
+            cores: share.cpus.len().div_ceil(share.topology.threads_per_core.max(1)),
+            memory_mb: share.memory_mb,
+            windows: std::array::from_fn(|place| {
+                self.adapters.get(place).is_some_and(has_window).into()
+            }),
+        }
     }
 }

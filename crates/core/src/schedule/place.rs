@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use drover_model::{Exclusive, Needs, NetworkTable, NodeName};
 
 use super::constraint::Test;
-use super::{Offer, Rules, Shape};
+use super::{Offer, Rules, Shape, Stock};
 use crate::switch::{choices, wanted};
 
 /// What a job would take of one node.
@@ -13,10 +13,7 @@ use crate::switch::{choices, wanted};
 pub struct Portion {
     pub node: NodeName,
     pub tasks: u32,
-    pub cores: u32,
-    pub memory_mb: u64,
-    /// The places of those on which it takes a window.
-    pub adapters: Vec<usize>,
+    pub takes: Stock,
 }
 
 #[derive(Clone, Copy)]
@@ -44,7 +41,9 @@ impl Shape<'_> {
             let mut portions = self.place_tasks(offers, rules, open)?;
             for portion in &mut portions {
                 let position = offers.binary_search_by(|node| node.name.cmp(&portion.node)).ok()?;
-                portion.adapters = rails.among(offers[position].adapters)?;
+                for place in rails.among(offers[position].adapters)? {
+                    portion.takes.windows[place] = 1;
+                }
             }
             Some(portions)
         })
@@ -57,7 +56,7 @@ impl Shape<'_> {
         open: impl Fn(usize) -> bool,
     ) -> Option<Vec<Portion>> {
         let usable = offers.iter().enumerate().filter(|&(position, node)| {
-            node.free_cores > 0 && open(position) && self.may_use(node)
+            node.free.cores > 0 && open(position) && self.may_use(node)
         });
         let fits = usable.map(|(position, node)| Fit {
             position,
@@ -109,7 +108,7 @@ impl Shape<'_> {
             nodes,
             tasks,
             cpus: cpus.max(nodes.saturating_mul(self.request.min_cpus_per_node.unwrap_or(0))),
-            memory_mb: portions.iter().map(|portion| portion.memory_mb).sum(),
+            memory_mb: portions.iter().map(|portion| portion.takes.memory_mb).sum(),
             default_memory_per_cpu_mb: rules
                 .default_memory_per_cpu_mb
                 .filter(|_| self.request.memory.is_none()),
@@ -128,9 +127,7 @@ impl Shape<'_> {
         Portion {
             node: node.name.clone(),
             tasks: if counted { tasks } else { room.max(1) },
-            cores,
-            memory_mb,
-            adapters: Vec::new(),
+            takes: Stock { cores, memory_mb, ..Stock::default() },
         }
     }
 

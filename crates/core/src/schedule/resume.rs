@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use drover_model::{Exclusive, Job, NodeShare, Refusal, SaveMethod};
 
 use super::place::Fit;
-use super::{Offer, Portion, Shape};
+use super::{Offer, Portion, Shape, Stock};
 
 impl<'a> Shape<'a> {
     /// The job's request, with what its checkpoint adds.
@@ -38,12 +38,10 @@ impl<'a> Shape<'a> {
         if self.request.exclusive == Some(Exclusive::Node) {
             cores = cores.max(topology.cores());
         }
-        (cores <= node.free_cores && saved.memory_mb <= node.free_memory_mb).then(|| Portion {
+        (cores <= node.free.cores && saved.memory_mb <= node.free.memory_mb).then(|| Portion {
             node: node.name.clone(),
             tasks: saved.tasks,
-            cores,
-            memory_mb: saved.memory_mb,
-            adapters: Vec::new(),
+            takes: Stock { cores, memory_mb: saved.memory_mb, ..Stock::default() },
         })
     }
 

@@ -271,7 +271,7 @@ impl<'a> Shape<'a> {
         }
         let fits = |tasks| {
             let (cores, memory) = self.demand(tasks, node, rules);
-            cores <= node.free_cores && memory <= node.free_memory_mb
+            cores <= node.free.cores && memory <= node.free.memory_mb
         };
         let per_socket = self
             .request

@@ -31,7 +31,7 @@ impl Rails {
 
     pub fn are_free_on(&self, node: &Offer<'_>) -> bool {
         let places = self.among(node.adapters);
-        places.is_some_and(|places| places.iter().all(|&place| node.free_windows[place] > 0))
+        places.is_some_and(|places| places.iter().all(|&place| node.free.windows[place] > 0))
     }
 }
 
@@ -47,7 +47,7 @@ pub fn choices(request: &PrivateNetwork, nodes: &[Offer<'_>]) -> Vec<Rails> {
         AdapterChoice::LeastUsed => {
             let in_use = |&place: &usize| -> u64 {
                 let of = |node: &Offer<'_>| {
-                    Some(u64::from(node.adapters.get(place)?.windows - node.free_windows[place]))
+                    Some(u64::from(node.adapters.get(place)?.windows - node.free.windows[place]))
                 };
                 nodes.iter().filter_map(of).sum()
             };

@@ -41,7 +41,7 @@ impl Cluster {
     /// What the node has to give now.
     pub(crate) fn offer<'a>(&self, node: &'a NodeState) -> Offer<'a> {
         let mut offer = node.offer();
-        for (free, adapter) in offer.free_windows.iter_mut().zip(offer.adapters) {
+        for (free, adapter) in offer.free.windows.iter_mut().zip(offer.adapters) {
             *free = self.ledger.free_windows(offer.name, adapter);
         }
         offer
