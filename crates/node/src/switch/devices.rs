@@ -15,6 +15,11 @@ use crate::bpf::{Hook, Program};
 /// Of `uverbs`, `umad` and `issm`. Beyond 32 adapters the kernel picks another.
 const INFINIBAND_MAJOR: u32 = 231;
 
+/// The classes in sysfs of the devices that bypass the kernel's network, each with that of their
+/// adapters: verbs, Omni-Path's `/dev/hfi1_*` and Slingshot's `/dev/cxi*`.
+const RDMA_CLASSES: [(&str, &str); 3] =
+    [("infiniband_verbs", "infiniband"), ("hfi1_user", "infiniband"), ("cxi_user", "cxi")];
+
 const BPF_DEVCG_DEV_CHAR: u32 = 2;
 
 /// About character devices.
@@ -30,23 +35,28 @@ pub struct DeviceRule {
 pub fn rdma_rules(sysfs: &Path, granted: &[String]) -> Vec<DeviceRule> {
     let entries = |directory: PathBuf| fs::read_dir(directory).into_iter().flatten().flatten();
     let line = |path: PathBuf| Some(fs::read_to_string(path).ok()?.trim().to_owned());
-    let is_granted = |device: String| {
-        let device = sysfs.join("class/infiniband").join(device);
-        // RoCE names its interface in each port; InfiniBand's is a child of the same PCI device.
+    let is_granted = |device: PathBuf| {
+        // RoCE names its interface in each port; the others' is a child of the same PCI device.
         let of_ports = entries(device.join("ports"))
             .filter_map(|port| line(port.path().join("gid_attrs/ndevs/0")));
         let siblings =
             entries(device.join("device/net")).flat_map(|net| net.file_name().into_string());
         of_ports.chain(siblings).any(|interface| granted.contains(&interface))
     };
-    let rule = |verbs: fs::DirEntry| {
-        let numbers = line(verbs.path().join("dev"))?;
+    let classes = sysfs.join("class");
+    let rule = |node: fs::DirEntry, adapters: &str| {
+        let numbers = line(node.path().join("dev"))?;
         let (major, minor) = numbers.split_once(':')?;
-        let allow = line(verbs.path().join("ibdev")).is_some_and(is_granted);
+        // Only a verbs device has another name than its adapter.
+        let adapter = line(node.path().join("ibdev")).map_or(node.file_name(), Into::into);
+        let allow = is_granted(classes.join(adapters).join(adapter));
         Some(DeviceRule { major: major.parse().ok()?, minor: Some(minor.parse().ok()?), allow })
     };
+    let of_class = |(nodes, adapters)| {
+        entries(classes.join(nodes)).filter_map(move |node| rule(node, adapters))
+    };
     let rest = DeviceRule { major: INFINIBAND_MAJOR, minor: None, allow: false };
-    entries(sysfs.join("class/infiniband_verbs")).filter_map(rule).chain([rest]).collect()
+    RDMA_CLASSES.into_iter().flat_map(of_class).chain([rest]).collect()
 }
 
 fn assemble(rules: &[DeviceRule]) -> Vec<bpf_insn> {
@@ -100,12 +110,21 @@ mod tests {
         write("infiniband/hca0/device/net/ib0/mtu", "");
         write("infiniband/hca1/device/net/ib1/mtu", "");
         write("infiniband/hca2/ports/1/gid_attrs/ndevs/0", "eth2\n");
-        let mut rules = rdma_rules(sysfs.path(), &["ib0".into(), "eth2".into()]);
-        rules[..3].sort_by_key(|rule| rule.minor);
-        let verdicts: Vec<_> = rules.iter().map(|rule| (rule.minor, rule.allow)).collect();
-        assert_eq!(
-            verdicts,
-            [(Some(190), true), (Some(191), false), (Some(192), true), (None, false)]
-        );
+        for number in 0..2 {
+            write(&format!("hfi1_user/hfi1_{number}/dev"), &format!("240:{number}\n"));
+            write(&format!("infiniband/hfi1_{number}/device/net/opa{number}/mtu"), "");
+            write(&format!("cxi_user/cxi{number}/dev"), &format!("241:{number}\n"));
+            write(&format!("cxi/cxi{number}/device/net/hsn{number}/mtu"), "");
+        }
+        let rules = rdma_rules(sysfs.path(), &["ib0", "eth2", "opa1", "hsn0"].map(Into::into));
+        let with = |allow| {
+            let listed = rules.iter().filter(|rule| rule.allow == allow);
+            let mut numbers: Vec<_> = listed.flat_map(|r| Some((r.major, r.minor?))).collect();
+            numbers.sort();
+            numbers
+        };
+        assert_eq!(with(true), [(231, 190), (231, 192), (240, 1), (241, 0)]);
+        assert_eq!(with(false), [(231, 191), (240, 0), (241, 1)]);
+        assert_eq!(rules.last(), Some(&DeviceRule { major: 231, minor: None, allow: false }));
     }
 }
