@@ -4,15 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use drover_model::{
-    NetworkSettings, NodeGroup, NodeName, Partition, Settings, SiteScripts, TimeLimit, hostlist,
-    limits,
+    NetworkSettings, NodeGroup, NodeName, Partition, Settings, SiteScripts, SwitchTree, TimeLimit,
+    hostlist, limits,
 };
 use serde::Deserialize;
 use toml::Spanned;
 
+use crate::gpus::{self, ForEachGpu};
+use crate::switches::{self, SwitchEntry};
 use crate::values::{
-    Adapters, Address, Count, Directory, Features, Hostlist, Lifetime, Limit, Megabytes, Name,
-    Network, Period, Port, Program, State, TunnelPort, Uid, Wait, Weight, Windows,
+    Adapters, Address, Count, Directory, Features, Gpus, Hostlist, Lifetime, Limit, Megabytes,
+    Name, Network, Period, Port, Program, State, TunnelPort, Uid, Wait, Weight, Windows,
 };
 use crate::{Host, Mistake};
 
@@ -50,6 +52,9 @@ pub struct File {
     #[serde(default)]
     nodes: Vec<NodesEntry>,
     #[serde(default)]
+    switch: Vec<SwitchEntry>,
+    max_switch_wait: Option<Wait>,
+    #[serde(default)]
     traffic: crate::traffic::TrafficTable,
 }
 
@@ -75,6 +80,9 @@ struct NodesEntry {
     adapters: Option<Adapters>,
     windows: Option<Windows>,
     weight: Option<Spanned<Weight>>,
+    gpus: Option<Gpus>,
+    gpu_devices: Option<Spanned<ForEachGpu>>,
+    gpu_cpus: Option<Spanned<ForEachGpu>>,
 }
 
 pub fn mistake<T>(value: &Spanned<T>, problem: impl ToString) -> Mistake {
@@ -152,6 +160,10 @@ impl File {
                 false => partitions(&self.partition, &mut lists)?,
             },
             node_groups: node_groups(self.nodes, &mut lists)?,
+            switch_tree: SwitchTree {
+                switches: switches::tree(&self.switch, |list| lists.expand(list))?,
+                max_wait: seconds(self.max_switch_wait, defaults.switch_tree.max_wait),
+            },
             default_memory_per_cpu_mb: self.default_memory_per_cpu.map(|memory| memory.0),
             kill_wait: seconds(self.kill_wait, defaults.kill_wait),
             unkillable_wait: seconds(self.unkillable_wait, defaults.unkillable_wait),
@@ -271,6 +283,7 @@ fn node_groups(entries: Vec<NodesEntry>, lists: &mut NodeLists) -> Result<Vec<No
         Ok(NodeGroup {
             nodes,
             features,
+            gpus: gpus::declared(entry.gpus, entry.gpu_devices, entry.gpu_cpus)?,
             adapters: entry.adapters.map(|adapters| adapters.0).unwrap_or_default(),
             windows: entry.windows.map(|windows| windows.0),
             weight: entry.weight.map(|weight| weight.into_inner().0),

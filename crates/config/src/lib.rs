@@ -3,7 +3,9 @@
 //! Nothing in the file is ignored, and every mistake names its line.
 
 mod file;
+mod gpus;
 mod host;
+mod switches;
 mod traffic;
 mod values;
 

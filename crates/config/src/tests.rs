@@ -37,6 +37,7 @@ fn the_example_means_what_it_says() {
         node_groups: vec![NodeGroup {
             adapters: Vec::new(),
             windows: None,
+            gpus: None,
             nodes: big,
             features,
             weight: Some(10),

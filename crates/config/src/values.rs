@@ -69,6 +69,7 @@ scalars! {
         let port = text.parse().ok().filter(|&port| port > 0);
         port.ok_or_else(|| "write a port from 1 to 65535".to_owned())
     };
+    Gpus(Vec<drover_model::Gpu>) = drover_model::Gpu::declared;
     Name(String) = name;
     Weight(u32) = |text| text.parse().map_err(|_| "write a whole number, 0 or more".to_owned());
     Count(u32) = |text| {

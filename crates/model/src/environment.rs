@@ -89,7 +89,7 @@ impl Environment {
             }
             Some(Memory::PerNode(megabytes)) => (Some(megabytes), None),
             Some(Memory::PerCpu(megabytes)) => (None, Some(megabytes)),
-            None => (None, None),
+            Some(Memory::PerGpu(_)) | None => (None, None),
         };
         self.set_number("SLURM_MEM_PER_NODE", per_node);
         self.set_number("SLURM_MEM_PER_CPU", per_cpu);

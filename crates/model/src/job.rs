@@ -86,6 +86,9 @@ pub struct Needs {
     /// The default that applies, if the job named no memory.
     #[n(4)]
     pub default_memory_per_cpu_mb: Option<u64>,
+    /// Over all nodes.
+    #[n(5)]
+    pub gpus: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

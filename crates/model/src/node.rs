@@ -125,6 +125,9 @@ pub struct NodeFacts {
     pub checkpoint_obstacle: Option<String>,
     #[n(16)]
     pub network: crate::NetworkFacts,
+    /// Those that were found. The configuration may declare others.
+    #[n(17)]
+    pub gpus: Vec<crate::Gpu>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -213,6 +216,11 @@ pub struct NodeStatus {
     pub last_busy: Option<Timestamp>,
     #[n(9)]
     pub load: Option<NodeLoad>,
+    /// Those that it offers, found or declared.
+    #[n(10)]
+    pub gpus: Vec<crate::Gpu>,
+    #[n(11)]
+    pub allocated_gpus: crate::IndexSet,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]

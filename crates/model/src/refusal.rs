@@ -67,6 +67,9 @@ pub enum RefusalKind {
     /// The controller or a node cannot be reached just now. Clients try again by themselves.
     #[n(22)]
     Unreachable,
+    /// GPUs, or a type of them, that no node has; or a request for them that contradicts itself.
+    #[n(23)]
+    InvalidGpus,
 }
 
 impl RefusalKind {

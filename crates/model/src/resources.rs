@@ -62,6 +62,11 @@ pub struct Resources {
     /// None takes the partition's default or, for a step, its job's network.
     #[n(22)]
     pub network: Option<crate::NetworkRequest>,
+    #[n(23)]
+    pub gpus: crate::GpuRequest,
+    /// For jobs only.
+    #[n(24)]
+    pub switches: Option<crate::SwitchBound>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -79,6 +84,8 @@ pub enum Memory {
     PerNode(#[n(0)] u64),
     #[n(1)]
     PerCpu(#[n(0)] u64),
+    #[n(2)]
+    PerGpu(#[n(0)] u64),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -139,6 +146,9 @@ pub struct NodeShare {
     pub tasks: u32,
     #[n(4)]
     pub topology: Topology,
+    /// In the order of their indices.
+    #[n(5)]
+    pub gpus: Vec<crate::GrantedGpu>,
 }
 
 impl NodeCount {

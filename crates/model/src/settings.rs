@@ -46,6 +46,8 @@ pub struct Settings {
     pub checkpoint_dir: Option<Bytes>,
     #[n(14)]
     pub network: crate::NetworkSettings,
+    #[n(15)]
+    pub switch_tree: crate::SwitchTree,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -103,6 +105,9 @@ pub struct NodeGroup {
     pub adapters: Vec<String>,
     #[n(4)]
     pub windows: Option<u32>,
+    /// None leaves them to be found.
+    #[n(5)]
+    pub gpus: Option<Vec<crate::Gpu>>,
 }
 
 impl Partition {
@@ -138,6 +143,7 @@ impl Default for Settings {
             lease: 300,
             network: crate::NetworkSettings::default(),
             checkpoint_dir: None,
+            switch_tree: crate::SwitchTree::default(),
             scripts: SiteScripts::default(),
             traffic: crate::TrafficSettings::default(),
         }

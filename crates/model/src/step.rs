@@ -48,6 +48,9 @@ pub struct StepPart {
     pub memory_mb: Option<u64>,
     #[n(4)]
     pub result: Option<PartResult>,
+    /// The indices of its GPUs, which are among the job's on the node.
+    #[n(5)]
+    pub gpus: IndexSet,
 }
 
 /// Reported once the part's container is empty.

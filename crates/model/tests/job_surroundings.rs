@@ -12,6 +12,7 @@ fn job(cpus: &[u32], resources: Resources) -> Job {
         cpus: (0..cpus).collect(),
         memory_mb: 1000,
         tasks: 1,
+        gpus: Vec::new(),
         topology: Topology { sockets: 1, cores_per_socket: 4, threads_per_core: 1 },
     };
     let run = Run {

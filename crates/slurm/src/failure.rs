@@ -88,6 +88,7 @@ pub fn wording(kind: RefusalKind) -> &'static str {
         PermissionDenied => "Access/permission denied",
         ImpossibleRequest => "Requested node configuration is not available",
         UnknownFeature => "Invalid feature specification",
+        InvalidGpus => "Invalid generic resource (gres) specification",
         TimeLimitTooLong => "Requested time limit is invalid (missing or exceeds some limit)",
         InvalidDependency => "Job dependency problem",
         InvalidArray => "Invalid job array specification",

@@ -126,7 +126,7 @@ fn write_report(
     let granted = tres.memory_mb as f64 * MEGABYTE;
     let (sharers, each) = match job_facts::memory(job) {
         Memory::PerCpu(_) => (tres.cpus, "core"),
-        Memory::PerNode(_) => (tres.nodes, "node"),
+        Memory::PerNode(_) | Memory::PerGpu(_) => (tres.nodes, "node"),
     };
     let estimate = if tres.nodes > 1 { " (estimated maximum)" } else { "" };
     writeln!(out, "Memory Utilized: {}{estimate}", bytes(peak as f64))?;

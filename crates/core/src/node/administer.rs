@@ -150,6 +150,8 @@ impl Cluster {
                 partitions: node.partitions.clone(),
                 allocated_cpus,
                 allocated_memory_mb,
+                gpus: node.gpus.clone(),
+                allocated_gpus: node.allocated_gpus(),
                 completing: node
                     .tenants
                     .keys()

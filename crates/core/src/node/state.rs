@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use drover_model::{
-    Adapter, Exclusive, IndexSet, Job, JobId, Node, NodeShare, RunId, Settings, StateCode,
+    Adapter, Exclusive, Gpu, IndexSet, Job, JobId, Node, NodeShare, RunId, Settings, StateCode,
     Timestamp,
 };
 
@@ -20,6 +20,7 @@ pub struct NodeState {
     pub partitions: Vec<String>,
     /// Or why it has none.
     pub adapters: Result<Vec<Adapter>, String>,
+    pub gpus: Vec<Gpu>,
     pub tenants: BTreeMap<JobId, Tenant>,
     /// Runs that the agent still has though they were given up. It takes no work until they are gone.
     pub stale_runs: BTreeSet<RunId>,
@@ -33,6 +34,8 @@ pub struct Tenant {
     exclusive: Option<Exclusive>,
     /// Empty while the job is suspended, which lends its CPUs to others.
     cpus: IndexSet,
+    /// Kept while it is suspended, for its data is still in them.
+    gpus: IndexSet,
 }
 
 impl NodeState {
@@ -45,6 +48,7 @@ impl NodeState {
             weight: 1,
             partitions: Vec::new(),
             adapters: Ok(Vec::new()),
+            gpus: Vec::new(),
             tenants: BTreeMap::new(),
             stale_runs: BTreeSet::new(),
             last_busy: None,
@@ -69,6 +73,8 @@ impl NodeState {
         self.weight =
             self.record.weight.or(groups.iter().rev().find_map(|group| group.weight)).unwrap_or(1);
         self.adapters = adapters_of(&self.record.facts.network, settings, &groups);
+        let declared = groups.iter().rev().find_map(|group| group.gpus.as_deref());
+        self.gpus = Gpu::offered(&self.record.facts.gpus, declared);
         let partitions = settings
             .partitions
             .iter()
@@ -84,6 +90,10 @@ impl NodeState {
         (self.busy_cpus.len() as u32, self.busy_memory_mb)
     }
 
+    pub fn allocated_gpus(&self) -> IndexSet {
+        self.tenants.values().flat_map(|tenant| tenant.gpus.iter()).collect()
+    }
+
     /// Also for a job that is here already, when it is suspended or resumed.
     pub fn claim(&mut self, job: &Job, share: &NodeShare) {
         let cpus = if job.code() == StateCode::Suspended {
@@ -92,7 +102,9 @@ impl NodeState {
             share.cpus.clone()
         };
         self.busy_cpus.extend(cpus.iter());
-        let tenant = Tenant { uid: job.owner.uid, exclusive: job.spec.resources.exclusive, cpus };
+        let gpus = share.gpus.iter().map(|gpu| gpu.index).collect();
+        let tenant =
+            Tenant { uid: job.owner.uid, exclusive: job.spec.resources.exclusive, cpus, gpus };
         match self.tenants.insert(job.id, tenant) {
             Some(before) => self.free_cpus(&before.cpus),
             None => self.busy_memory_mb += share.memory_mb,

@@ -79,6 +79,7 @@ impl Cluster {
                 memory_mb: portion.takes.memory_mb,
                 tasks: portion.tasks,
                 topology,
+                gpus: Vec::new(),
             })
         };
         let distinct = start.portions.is_sorted_by(|left, right| left.node < right.node)

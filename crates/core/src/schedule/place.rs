@@ -107,6 +107,7 @@ impl Shape<'_> {
         Some(Needs {
             nodes,
             tasks,
+            gpus: 0,
             cpus: cpus.max(nodes.saturating_mul(self.request.min_cpus_per_node.unwrap_or(0))),
             memory_mb: portions.iter().map(|portion| portion.takes.memory_mb).sum(),
             default_memory_per_cpu_mb: rules

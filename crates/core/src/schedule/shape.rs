@@ -238,7 +238,7 @@ impl<'a> Shape<'a> {
         };
         let memory = match (self.request.memory, rules.default_memory_per_cpu_mb) {
             (Some(Memory::PerNode(0) | Memory::PerCpu(0)), _) => total,
-            (Some(Memory::PerNode(megabytes)), _) => megabytes,
+            (Some(Memory::PerNode(megabytes) | Memory::PerGpu(megabytes)), _) => megabytes,
             (Some(Memory::PerCpu(megabytes)), _) => {
                 per_cpu(megabytes, cores).min(total).max(per_cpu(megabytes, needed))
             }

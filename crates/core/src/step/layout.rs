@@ -168,7 +168,7 @@ impl<'a> Layout<'a> {
 
     fn memory_for(&self, tasks: u32, room: &Room<'_>) -> Option<u64> {
         self.memory.map(|memory| match memory {
-            Memory::PerNode(megabytes) => megabytes,
+            Memory::PerNode(megabytes) | Memory::PerGpu(megabytes) => megabytes,
             Memory::PerCpu(megabytes) => {
                 megabytes.saturating_mul(self.cpus_for(room, tasks) as u64)
             }
@@ -279,6 +279,7 @@ impl<'a> Layout<'a> {
             cpus,
             memory_mb: self.memory_for(tasks, room),
             result: None,
+            gpus: IndexSet::default(),
         }
     }
 

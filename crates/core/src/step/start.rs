@@ -101,6 +101,7 @@ impl Cluster {
                 cpus: first.cpus.clone(),
                 memory_mb: None,
                 result: None,
+                gpus: first.gpus.iter().map(|gpu| gpu.index).collect(),
             };
             let key = StepKey { run: job.run_id(), step: StepId::Batch };
             return self.launch(self.new_step(

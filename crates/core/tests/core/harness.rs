@@ -106,6 +106,7 @@ impl TestCluster {
             let facts = NodeFacts {
                 addresses: Vec::new(),
                 numa: Vec::new(),
+                gpus: Vec::new(),
                 host: "host".into(),
                 topology,
                 memory_mb: 4000,

@@ -20,6 +20,7 @@ fn with_features(groups: &[(&str, &str)]) -> TestCluster {
     let group = |(nodes, features): &(&str, &str)| NodeGroup {
         adapters: Vec::new(),
         windows: None,
+        gpus: None,
         nodes: names(nodes),
         features: features.split(',').map(Into::into).collect(),
         weight: None,

@@ -107,6 +107,7 @@ impl Machine {
             checkpoint_obstacle: criu.as_ref().err().cloned(),
             enforces_memory: cgroups.memory().is_some(),
             network: drover_model::NetworkFacts::default(),
+            gpus: Vec::new(),
             numa: self.numa(Path::new("/sys/devices/system/node")),
         })
     }

@@ -18,6 +18,7 @@ pub fn job(row: &Account, steps: &[Account], context: &Context) -> Json {
     let (per_cpu, per_node) = match facts::memory(job) {
         Memory::PerCpu(megabytes) => (Some(megabytes), None),
         Memory::PerNode(megabytes) => (None, Some(megabytes)),
+        Memory::PerGpu(_) => (None, None),
     };
     let mut object = json::record(row, &SACCT, context);
     object["job_id"] = job.id.0.into();

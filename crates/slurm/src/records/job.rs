@@ -138,14 +138,15 @@ const RESOURCES: &[F] = &[
     }).letter('z'),
     F::new("MinMemory", "MIN_MEMORY", |job, _| match facts::memory(job) {
         Memory::PerNode(count) | Memory::PerCpu(count) => V::megabytes(count),
+        Memory::PerGpu(_) => V::megabytes(0),
     }).letter('m'),
     F::new("MinMemoryCPU", "MIN_MEMORY_CPU", |job, _| match facts::memory(job) {
         Memory::PerCpu(count) => V::megabytes(count),
-        Memory::PerNode(_) => V::NOT_APPLICABLE,
+        Memory::PerNode(_) | Memory::PerGpu(_) => V::NOT_APPLICABLE,
     }).json(Number("memory_per_cpu")),
     F::new("MinMemoryNode", "MIN_MEMORY_NODE", |job, _| match facts::memory(job) {
         Memory::PerNode(count) => V::megabytes(count),
-        Memory::PerCpu(_) => V::NOT_APPLICABLE,
+        Memory::PerCpu(_) | Memory::PerGpu(_) => V::NOT_APPLICABLE,
     }).json(Number("memory_per_node")),
     F::new("MinTmpDisk", "MIN_TMP_DISK", |job, _| {
         V::megabytes(job.spec.resources.tmp_disk_mb.unwrap_or(0))
