@@ -31,6 +31,8 @@ pub struct File {
     windows: Option<Windows>,
     network_port: Option<TunnelPort>,
     lease: Option<Period>,
+    #[serde(alias = "licenses")]
+    licences: Option<crate::licences::Licences>,
     checkpoint_dir: Option<Directory>,
     prolog: Option<Program>,
     epilog: Option<Program>,
@@ -171,6 +173,7 @@ impl File {
             mail_program: path(self.mail_program),
             traffic: self.traffic.settings()?,
             lease: period(self.lease, defaults.lease),
+            licences: self.licences.map(|licences| licences.0).unwrap_or_default(),
             checkpoint_dir: self.checkpoint_dir.map(|directory| directory.0.into()),
             network: NetworkSettings {
                 adapters: self.adapters.map(|adapters| adapters.0).unwrap_or_default(),

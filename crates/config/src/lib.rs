@@ -5,6 +5,7 @@
 mod file;
 mod gpus;
 mod host;
+mod licences;
 mod switches;
 mod traffic;
 mod values;

@@ -8,6 +8,7 @@ use crate::Outbox;
 use crate::checkpoint::CheckpointTable;
 use crate::job::JobTable;
 use crate::node::NodeTable;
+use crate::reservation::ReservationTable;
 use crate::schedule::{FirstComeFirstServed, Scheduler};
 use crate::step::StepTable;
 use crate::switch::Ledger;
@@ -18,6 +19,7 @@ pub struct Cluster {
     pub(crate) steps: StepTable,
     pub(crate) nodes: NodeTable,
     pub(crate) ledger: Ledger,
+    pub(crate) reservations: ReservationTable,
     pub(crate) checkpoints: CheckpointTable,
     pub(crate) scheduler: Scheduler,
     pub(crate) outbox: Outbox,
@@ -73,6 +75,7 @@ impl Cluster {
             steps: StepTable::restore(records.steps),
             scheduler: Scheduler::new(Box::new(FirstComeFirstServed)),
             ledger: Ledger::new(now),
+            reservations: ReservationTable::default(),
             outbox: Outbox::default(),
             settings,
             now,

@@ -9,6 +9,7 @@ mod cluster;
 mod job;
 mod node;
 mod outbox;
+mod reservation;
 pub mod schedule;
 mod step;
 mod switch;

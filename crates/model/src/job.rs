@@ -145,6 +145,9 @@ pub enum Hold {
     Admin,
     #[n(2)]
     Requeue,
+    /// The reservation that it waited for is over, or was deleted.
+    #[n(3)]
+    ReservationGone,
 }
 
 /// What follows once an attempt's nodes are clear.
@@ -193,6 +196,20 @@ pub enum WaitReason {
     /// It would start but for a window for its private network.
     #[n(13)]
     Windows,
+    /// Too few of this licence are free.
+    #[n(14)]
+    Licences(#[n(0)] String),
+    /// Its own reservation has not begun, or has too little time left.
+    #[n(15)]
+    Reservation(#[n(0)] String),
+    /// It could not end before this reservation takes nodes that it needs.
+    #[n(16)]
+    NodesReserved {
+        #[n(0)]
+        reservation: String,
+        #[n(1)]
+        is_maintenance: bool,
+    },
 }
 
 /// An attempt that has been given nodes.

@@ -48,6 +48,8 @@ pub struct Settings {
     pub network: crate::NetworkSettings,
     #[n(15)]
     pub switch_tree: crate::SwitchTree,
+    #[n(16)]
+    pub licences: Vec<crate::Licence>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -141,6 +143,7 @@ impl Default for Settings {
             administrators: Vec::new(),
             certificate_lifetime: 90 * 24 * 3600,
             lease: 300,
+            licences: Vec::new(),
             network: crate::NetworkSettings::default(),
             checkpoint_dir: None,
             switch_tree: crate::SwitchTree::default(),

@@ -38,6 +38,13 @@ pub fn cause(explanation: &Explanation, wait: &Waiting) -> String {
             "it needs nodes that are drained, down or not responding ({}); `sinfo -R` says why",
             hostlist::compress(nodes)
         ),
+        WaitReason::Licences(name) => format!("too few {name} licences are free"),
+        WaitReason::Reservation(name) => {
+            format!("its reservation {name} has not begun, or has too little time left")
+        }
+        WaitReason::NodesReserved { reservation, .. } => {
+            format!("it could not end before reservation {reservation} takes nodes that it needs")
+        }
         WaitReason::PartitionDown => format!("partition {partition} is down and starts no jobs"),
         WaitReason::PartitionInactive => format!("partition {partition} is inactive"),
         WaitReason::PartitionTimeLimit => format!(
@@ -60,6 +67,9 @@ fn held(explanation: &Explanation, hold: Hold) -> String {
     match hold {
         Hold::User => format!("it is held{by}; {release} lets it go"),
         Hold::Admin => format!("it is held{by}; an administrator's {release} lets it go"),
+        Hold::ReservationGone => {
+            format!("it is held, because its reservation is gone; {release} lets it run without")
+        }
         Hold::Requeue if last_restore_failed(explanation) => {
             format!("it is held, because it could not be restored; {release} tries again")
         }
