@@ -229,7 +229,9 @@ impl Place {
 pub fn main() -> ExitCode {
     let names: Vec<&str> = drover_slurm::COMMANDS.iter().map(|command| command.name).collect();
     let slurm = format!("Slurm's commands, as `drover NAME` or a link:\n  {}", names.join(", "));
-    let matches = Cli::command().after_help(slurm).get_matches();
+    let names: Vec<&str> = drover_pbs::COMMANDS.iter().map(|command| command.name).collect();
+    let others = format!("{slurm}\n\nPBS's, likewise:\n  {}", names.join(", "));
+    let matches = Cli::command().after_help(others).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     run(cli.command).unwrap_or_else(|error| {
         note(format_args!("{error:#}"));

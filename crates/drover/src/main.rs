@@ -1,5 +1,5 @@
-//! The one binary. Its name or first argument picks a Slurm command, a step's supervisor or a
-//! native command. The first two are on every job's path, so nothing is set up before them.
+//! The one binary. Its name or first argument picks a Slurm or PBS command, a step's supervisor
+//! or a native command. The first two are on every job's path, so nothing is set up before them.
 
 mod checkpoints;
 mod cli;
@@ -13,16 +13,17 @@ mod status;
 mod switch;
 mod why;
 
+use std::env::ArgsOs;
 use std::ffi::OsStr;
 use std::path::Path;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    let slurm_command = |name: &OsStr| drover_slurm::find(name.to_str()?);
     let mut arguments = std::env::args_os();
     let program = arguments.next().unwrap_or_default();
-    if let Some(command) = Path::new(&program).file_name().and_then(slurm_command) {
-        return command.run(arguments.collect());
+    if let Some(status) = Path::new(&program).file_name().and_then(|name| run(name, &mut arguments))
+    {
+        return status;
     }
     let first = arguments.next().unwrap_or_default();
     if first == drover_node::supervisor::COMMAND {
@@ -37,8 +38,14 @@ fn main() -> ExitCode {
     if let Some(main) = drover_node::checkpoint::hidden_command(&first) {
         return main();
     }
-    match slurm_command(&first) {
-        Some(command) => command.run(arguments.collect()),
-        None => cli::main(),
+    run(&first, &mut arguments).unwrap_or_else(cli::main)
+}
+
+/// Runs Slurm's or PBS's command of this name, if there is one.
+fn run(name: &OsStr, arguments: &mut ArgsOs) -> Option<ExitCode> {
+    let name = name.to_str()?;
+    match drover_slurm::find(name) {
+        Some(command) => Some(command.run(arguments.collect())),
+        None => drover_pbs::find(name).map(|command| command.run(arguments.collect())),
     }
 }

@@ -150,6 +150,7 @@ impl Environment {
         self.set("SLURM_CPUS_ON_NODE", part.cpus.len());
         self.set_each(&["SLURMD_NODENAME", "SLURM_TOPOLOGY_ADDR"], &part.node);
         self.set("SLURM_TOPOLOGY_ADDR_PATTERN", "node");
+        self.describe_pbs(job, step, &part.node, cluster);
     }
 
     fn describe_job(&mut self, job: &Job, cluster: &str) {

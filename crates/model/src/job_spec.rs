@@ -83,6 +83,9 @@ pub struct JobSpec {
     pub traffic_interval: Option<u32>,
     #[n(32)]
     pub checkpoint: Option<crate::CheckpointSpec>,
+    /// Set for a job from `qsub`.
+    #[n(33)]
+    pub pbs: Option<crate::PbsRequest>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode, CborLen)]

@@ -148,6 +148,9 @@ pub enum JobChange {
     Exclusive(#[n(0)] Option<Exclusive>),
     #[n(36)]
     Contiguous(#[n(0)] bool),
+    /// All that `qsub -l` decides, in place of the job's present request.
+    #[n(38)]
+    Reshape(#[n(0)] Box<crate::Resources>, #[n(1)] crate::PbsRequest),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

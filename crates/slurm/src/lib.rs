@@ -8,6 +8,7 @@ mod salloc;
 mod sattach;
 mod sbatch;
 mod sbcast;
+pub mod shared;
 mod signals;
 mod srun;
 mod text_file;

@@ -7,9 +7,20 @@ use std::sync::OnceLock;
 use drover_model::Escaped;
 
 static COMMAND: OnceLock<&str> = OnceLock::new();
+static RELEASE: OnceLock<&str> = OnceLock::new();
 
 pub(crate) fn speak_as(command: &'static str) {
     let _ = COMMAND.set(command);
+}
+
+/// For a command that is not Slurm's. `release` is what `--version` claims.
+pub fn speak_for(release: &'static str, command: &'static str) {
+    let _ = RELEASE.set(release);
+    speak_as(command);
+}
+
+pub(crate) fn release() -> String {
+    RELEASE.get().map_or_else(|| format!("slurm {}", crate::SLURM_VERSION), |&other| other.into())
 }
 
 pub fn command() -> &'static str {

@@ -42,6 +42,8 @@ pub struct UnclosedQuote(char);
 pub enum Syntax {
     /// Both kinds of quote count, and a `#` that is neither quoted nor escaped starts a comment.
     Directive,
+    /// As `Directive`, but a `#` within a word is part of it.
+    PbsDirective,
     /// Double quotes and `#` are ordinary characters.
     MultiProg,
 }
@@ -61,11 +63,12 @@ pub fn words(line: &[u8], syntax: Syntax) -> Result<Vec<Bytes>, UnclosedQuote> {
                 }
             }
             (_, Some(open)) if byte == open => quote = None,
-            (b'"' | b'\'', None) if byte == b'\'' || syntax == Syntax::Directive => {
+            (b'"' | b'\'', None) if byte == b'\'' || syntax != Syntax::MultiProg => {
                 quote = Some(byte);
                 word.get_or_insert_default();
             }
             (b'#', None) if syntax == Syntax::Directive => break,
+            (b'#', None) if syntax == Syntax::PbsDirective && word.is_none() => break,
             (_, None) if byte.is_ascii_whitespace() => words.extend(word.take().map(Bytes)),
             _ => word.get_or_insert_default().push(byte),
         }

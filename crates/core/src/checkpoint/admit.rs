@@ -140,6 +140,7 @@ fn is_in_image(change: &JobChange) -> bool {
             | JobChange::CpusPerTask(_)
             | JobChange::MinCpusPerNode(_)
             | JobChange::Memory(_)
+            | JobChange::Reshape(..)
             | JobChange::WorkDir(_)
             | JobChange::Stdin(_)
             | JobChange::Stdout(_)

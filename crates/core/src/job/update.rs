@@ -205,6 +205,7 @@ fn change_request(spec: &mut JobSpec, change: JobChange) {
         JobChange::Prefer(features) => resources.prefer = features,
         JobChange::Exclusive(exclusive) => resources.exclusive = exclusive,
         JobChange::Contiguous(contiguous) => resources.contiguous = contiguous,
+        JobChange::Reshape(request, pbs) => (*resources, spec.pbs) = (*request, Some(pbs)),
         JobChange::Name(_)
         | JobChange::Comment(_)
         | JobChange::AdminComment(_)

@@ -168,8 +168,9 @@ pub fn link_commands(directory: &Path) -> Result<()> {
     } else if program != shared.canonicalize().unwrap_or_default() {
         replace(&shared, |fresh| symlink(&program, fresh))?;
     }
-    for command in drover_slurm::COMMANDS {
-        let link = directory.join(command.name);
+    let slurm = drover_slurm::COMMANDS.iter().map(|command| command.name);
+    for name in slurm.chain(drover_pbs::COMMANDS.iter().map(|command| command.name)) {
+        let link = directory.join(name);
         if !link.is_symlink() {
             replace(&link, |fresh| symlink("drover", fresh))?;
         }

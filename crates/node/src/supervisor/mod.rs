@@ -10,6 +10,7 @@ mod escalation;
 pub(crate) mod inner;
 mod launch;
 mod messages;
+mod node_file;
 mod part;
 pub(crate) mod poller;
 mod prepare;

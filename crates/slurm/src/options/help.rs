@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::{Action, Arity, Grammar, Opt};
-use crate::{SLURM_VERSION, report};
+use crate::report;
 
 const WIDTH: usize = 100;
 const HELP_COLUMN: usize = 34;
@@ -21,7 +21,7 @@ impl<S> Grammar<S> {
             Page::Help => self.help(),
             Page::Usage => self.usage(),
             Page::Version => {
-                format!("slurm {SLURM_VERSION} (drover {})\n", env!("CARGO_PKG_VERSION"))
+                format!("{} (drover {})\n", report::release(), env!("CARGO_PKG_VERSION"))
             }
         };
         io::stdout().write_all(text.as_bytes())
@@ -83,6 +83,9 @@ impl<S: 'static> Opt<S> {
     fn form(&self) -> String {
         match self.arity() {
             Arity::Flag => self.name().to_owned(),
+            Arity::Required if self.longs().next().is_none() => {
+                format!("{} {}", self.name(), self.placeholder)
+            }
             Arity::Required => format!("{}={}", self.name(), self.placeholder),
             Arity::Optional => format!("{}[={}]", self.name(), self.placeholder),
         }

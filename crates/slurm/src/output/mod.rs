@@ -15,6 +15,7 @@ mod template;
 mod units;
 mod value;
 
+pub use clock::Clock;
 pub use columns::Columns;
 pub use context::Context;
 pub use field::{Field, FormatError, Table};

@@ -1,4 +1,4 @@
-//! The `#SBATCH` lines of a script.
+//! The `#SBATCH` and `#PBS` lines of a script.
 //!
 //! The words of all directives before the first command form one argument list. Lines that Slurm
 //! passes over in silence are passed over here too, so that a script means the same on both, but
@@ -21,8 +21,9 @@ pub struct Directives {
     late: Vec<usize>,
     indented: Vec<usize>,
     lower_case: Vec<usize>,
-    pbs: Vec<usize>,
     first_command: Option<usize>,
+    /// What follows each `#PBS`, by line. These count below commands too.
+    pbs: Vec<(usize, Vec<u8>)>,
 }
 
 pub fn find(script: &[u8]) -> Result<Directives, Failure> {
@@ -34,19 +35,7 @@ pub fn find(script: &[u8]) -> Result<Directives, Failure> {
         match trimmed.split_at_checked(MARK.len()) {
             Some((MARK, _)) if after_command => found.late.push(number),
             Some((MARK, _)) if trimmed.len() < line.len() => found.indented.push(number),
-            Some((MARK, rest)) => {
-                size += rest.len();
-                if size > limits::SPEC_BYTES {
-                    return Err(Failure::new(format!(
-                        "by line {number}, the script's directives are over the limit of {} bytes",
-                        limits::SPEC_BYTES
-                    )));
-                }
-                let origin = Origin::Line(number);
-                let words = text_file::words(rest, Syntax::Directive)
-                    .map_err(|why| Failure::new(format!("Unmatched quote{origin}: {why}")))?;
-                found.words.extend(words.into_iter().map(|text| Word { text, origin }));
-            }
+            Some((MARK, rest)) => add_words(&mut found.words, &mut size, number, rest)?,
             Some((mark, rest))
                 if mark.eq_ignore_ascii_case(MARK)
                     && rest.trim_ascii_start().starts_with(b"-")
@@ -56,12 +45,33 @@ pub fn find(script: &[u8]) -> Result<Directives, Failure> {
             }
             // What follows belongs to another script, which this one writes.
             _ if after_command && trimmed.starts_with(b"#!/") => break,
-            _ if line.starts_with(b"#PBS") => found.pbs.push(number),
+            _ if line.starts_with(b"#PBS") => found.pbs.push((number, line[4..].to_vec())),
             _ if trimmed.is_empty() || trimmed.starts_with(b"#") => {}
             _ => found.first_command = found.first_command.or(Some(number)),
         }
     }
     Ok(found)
+}
+
+/// `size` counts the bytes of the directives so far.
+fn add_words(
+    list: &mut Vec<Word>,
+    size: &mut usize,
+    number: usize,
+    directive: &[u8],
+) -> Result<(), Failure> {
+    *size += directive.len();
+    if *size > limits::SPEC_BYTES {
+        return Err(Failure::new(format!(
+            "by line {number}, the script's directives are over the limit of {} bytes",
+            limits::SPEC_BYTES
+        )));
+    }
+    let origin = Origin::Line(number);
+    let words = text_file::words(directive, Syntax::Directive)
+        .map_err(|why| Failure::new(format!("Unmatched quote{origin}: {why}")))?;
+    list.extend(words.into_iter().map(|text| Word { text, origin }));
+    Ok(())
 }
 
 pub fn parse<S>(grammar: &Grammar<S>, words: &[Word]) -> Result<Vec<Given<S>>, Failure> {
@@ -80,17 +90,23 @@ pub fn parse<S>(grammar: &Grammar<S>, words: &[Word]) -> Result<Vec<Given<S>>, F
 }
 
 impl Directives {
-    pub fn warnings(&self, ignore_pbs: bool) -> Vec<String> {
+    pub fn pbs_words(&self) -> Result<Vec<Word>, Failure> {
+        let (mut words, mut size) = (Vec::new(), 0);
+        for (number, directive) in &self.pbs {
+            add_words(&mut words, &mut size, *number, directive)?;
+        }
+        Ok(words)
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
         let late = format!(
             "directives end at the first command, on line {}",
             self.first_command.unwrap_or_default()
         );
-        let pbs = if ignore_pbs { &[][..] } else { &self.pbs };
         [
             ("#SBATCH", &self.late[..], late.as_str()),
             ("#SBATCH", &self.indented, "a directive must start in the first column"),
             ("#sbatch", &self.lower_case, "write #SBATCH in capitals"),
-            ("#PBS", pbs, "only #SBATCH lines are read"),
         ]
         .into_iter()
         .filter(|(_, lines, _)| !lines.is_empty())
@@ -128,9 +144,8 @@ mod tests {
             "#SBATCH on line 8 is ignored: directives end at the first command, on line 7",
             "#SBATCH on line 2 is ignored: a directive must start in the first column",
             "#sbatch on line 4 is ignored: write #SBATCH in capitals",
-            "#PBS on line 6 is ignored: only #SBATCH lines are read",
         ];
-        assert_eq!(find(script).unwrap().warnings(false), expected);
+        assert_eq!(find(script).unwrap().warnings(), expected);
     }
 
     #[test]

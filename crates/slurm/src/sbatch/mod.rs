@@ -1,10 +1,12 @@
 //! `sbatch`: queues a script.
 //!
-//! The script's directives are overridden by `SBATCH_*` variables, and those by the command line.
+//! The script's `#SBATCH` lines are overridden by its `#PBS` lines, those by `SBATCH_*` variables,
+//! and those by the command line.
 
 mod checkpoint;
 mod directives;
 mod options;
+mod pbs;
 mod script;
 
 use std::ffi::OsString;
@@ -76,14 +78,27 @@ fn prepare(arguments: Vec<OsString>) -> Result<(Request, Submission), Failure> {
     let found =
         if wrapped.is_some() { Default::default() } else { directives::find(&script.text)? };
     let written = directives::parse(&GRAMMAR, &found.words)?;
-    let layers = [&written[..], &GRAMMAR.given_by_variables(), &typed];
+    let variables = GRAMMAR.given_by_variables();
+    let mut given = written.iter().chain(&variables).chain(&typed);
+    let translated = match given.any(|given| given.option.name() == "--ignore-pbs") {
+        true => Vec::new(),
+        false => found
+            .pbs_words()
+            .and_then(|words| directives::parse(&pbs::GRAMMAR, &words))
+            .map_err(|mut failure| {
+                failure.lines.push("submit a PBS script with qsub, or add --ignore-pbs".into());
+                failure
+            })?,
+    };
+    let layers = [&written[..], &translated, &variables, &typed];
     let mut request = Request::read(&GRAMMAR, &layers, submit_line)?;
-    found.warnings(request.own.ignore_pbs).iter().for_each(report::warning);
+    found.warnings().iter().for_each(report::warning);
 
     let arguments = words.get(1..).unwrap_or_default().to_vec();
     request::check_size("command line", &arguments)?;
     request.login_environment |= request.export.wants_login();
-    let context = request.process_context(&environment(&request))?;
+    let mut context = request.process_context(&environment(&request))?;
+    context.umask = request.own.umask.unwrap_or(context.umask);
     let mut submission = request.submission(JobKind::Batch, script.name);
     submission.spec.checkpoint = request.own.checkpoint.spec()?;
     submission.array = request.own.array.take();

@@ -17,7 +17,9 @@ pub struct Batch {
     pub checkpoint: super::checkpoint::Wishes,
     pub parsable: bool,
     pub wait: bool,
-    pub ignore_pbs: bool,
+    /// The lists of every `#PBS -v` so far.
+    pub pbs_exports: Bytes,
+    pub umask: Option<u32>,
     /// Takes the place of this process's variables.
     pub export_file: Option<Environment>,
 }
@@ -68,14 +70,14 @@ const OPTIONS: &[Entry] = &[
         |r, v| set(&mut r.own.export_file, Some(variables_in(v)?))),
     Entry::optional("--get-user-env", "yes|no", "start from the variables of a fresh login on the node",
         |r, v| set(&mut r.login_environment, login_mode(v)?)).variables("SBATCH_GET_USER_ENV"),
-    Entry::flag("--ignore-pbs", "say nothing about #PBS lines",
-        |r| r.own.ignore_pbs = true).variables("SBATCH_IGNORE_PBS"),
+    // It decides which directives are read, so it too is looked for beforehand.
+    Entry::flag("--ignore-pbs", "pass over the script's #PBS lines", |_| {}).variables("SBATCH_IGNORE_PBS"),
     Entry::refused("--batch", Arity::Required, "the script runs on the first node; use --constraint")
         .variables("SBATCH_BATCH"),
     Entry::refused("--workdir", Arity::Required, "it is now called --chdir"),
 ];
 
-fn file(value: Value<'_>) -> Option<Bytes> {
+pub fn file(value: Value<'_>) -> Option<Bytes> {
     match value.0 {
         [] => None,
         name if name.eq_ignore_ascii_case(b"none") => Some("/dev/null".into()),

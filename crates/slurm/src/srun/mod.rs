@@ -9,6 +9,7 @@ mod options;
 mod output;
 mod routing;
 mod shape;
+mod shell;
 mod start;
 mod tasks;
 mod terminal;
@@ -32,6 +33,7 @@ use options::{GRAMMAR, Request};
 pub use output::Printer;
 use routing::Routing;
 pub use routing::duplicate;
+pub use shell::Shell;
 pub use tasks::Tasks;
 pub use terminal::RawMode;
 

@@ -9,7 +9,7 @@ use crate::supervisor::launch::{self, Launcher};
 use crate::supervisor::protocol::Assignment;
 use crate::supervisor::spawn::{ChildReport, Role, Stage};
 use crate::supervisor::stdio::Stdio;
-use crate::supervisor::{Tools, messages};
+use crate::supervisor::{Tools, messages, node_file};
 use drover_model::{Exit, Mpi, PartProblem, StepId};
 use std::collections::HashMap;
 use std::io;
@@ -85,6 +85,7 @@ impl Part {
         if self.assignment.launch.step.spec.mpi != Mpi::None {
             self.pmi = Some(Service::new(&tools.poller, &mut self.assignment, &tools.directory)?);
         }
+        node_file::provide(&tools.directory, &mut self.assignment)?;
         self.launcher = Some(Launcher::new(tools, &self.assignment, &self.cgroups)?);
         self.stdio.start_scribes(tools, &self.assignment)
     }

@@ -1,0 +1,65 @@
+//! PBS's commands, in the dialects of Torque and OpenPBS at once.
+//!
+//! They call the controller as Slurm's do. From that front end they take only machinery: option
+//! tables, the reading of text files, and the terminal of an interactive job.
+
+mod attributes;
+mod control;
+mod failure;
+mod job_id;
+mod pbsnodes;
+mod qalter;
+mod qstat;
+mod qsub;
+mod request;
+mod server;
+mod table;
+mod values;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use drover_slurm::options::{Grammar, Section};
+use drover_slurm::report;
+
+pub use failure::Failure;
+
+/// The release of OpenPBS whose output the commands follow.
+const VERSION_LINE: &str = "pbs_version = 23.06.06";
+
+pub struct Command {
+    pub name: &'static str,
+    /// Gives the exit status.
+    main: fn(Vec<OsString>) -> Result<u8, Failure>,
+}
+
+pub const COMMANDS: &[Command] = &[
+    Command { name: "qsub", main: qsub::main },
+    Command { name: "qstat", main: qstat::main },
+    Command { name: "qdel", main: control::qdel },
+    Command { name: "qhold", main: control::qhold },
+    Command { name: "qrls", main: control::qrls },
+    Command { name: "qsig", main: control::qsig },
+    Command { name: "qalter", main: qalter::main },
+    Command { name: "pbsnodes", main: pbsnodes::main },
+];
+
+pub fn find(name: &str) -> Option<&'static Command> {
+    COMMANDS.iter().find(|command| command.name == name)
+}
+
+impl Command {
+    /// `arguments` leave out the command's own name.
+    pub fn run(&self, arguments: Vec<OsString>) -> ExitCode {
+        report::speak_for(VERSION_LINE, self.name);
+        ExitCode::from((self.main)(arguments).unwrap_or_else(|failure| failure.report()))
+    }
+}
+
+const fn grammar<S>(
+    synopsis: &'static str,
+    about: &'static str,
+    sections: &'static [Section<S>],
+) -> Grammar<S> {
+    Grammar { misuse_status: failure::MISUSE_STATUS, ..Grammar::new(synopsis, about, sections) }
+}

@@ -1,0 +1,216 @@
+//! `-l`: the list of resources, and what its entries other than chunks mean.
+
+use drover_model::units::{Invalid, is_digits};
+use drover_model::{Bytes, Memory, PbsRequest, Resources, TimeLimit};
+use drover_slurm::report;
+use drover_slurm::values::count;
+
+use super::chunks::{self, Chunk};
+use super::placement::{self, Arrangement, Place};
+use crate::values;
+
+/// Each of these gives the number of chunks, so a job has only one of them.
+const SHAPES: [&str; 3] = ["select", "nodes", "procs"];
+const OTHERS: [&str; 13] = [
+    "place",
+    "ncpus",
+    "mpiprocs",
+    "ompthreads",
+    "ngpus",
+    "gpus",
+    "mem",
+    "pmem",
+    "vmem",
+    "pvmem",
+    "host",
+    "feature",
+    "naccesspolicy",
+];
+
+#[derive(Default, Clone)]
+pub struct ResourceList {
+    /// Those that decide where the job runs. A name occurs once.
+    entries: Vec<(String, String)>,
+    /// How many of the entries, at the start, came from a source that later ones override.
+    earlier: usize,
+    pub walltime: Option<TimeLimit>,
+    pub qos: Option<Bytes>,
+}
+
+impl ResourceList {
+    pub fn of(request: &PbsRequest) -> Self {
+        let entries = request.resource_list.clone();
+        Self { earlier: entries.len(), entries, ..Self::default() }
+    }
+
+    pub fn changes_shape(&self) -> bool {
+        !self.entries.is_empty()
+    }
+
+    /// From here on, `select`, `nodes` and `procs` replace one another.
+    pub fn begin_overriding(&mut self) {
+        self.earlier = self.entries.len();
+    }
+
+    pub fn override_with(&mut self, later: &Self) {
+        later.entries.iter().for_each(|(name, value)| self.set(name, value));
+    }
+
+    pub fn add(&mut self, list: &str) -> Result<(), Invalid> {
+        for entry in list.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
+            let (name, value) = entry.split_once('=').unwrap_or((entry, ""));
+            let (name, value) = (name.trim().to_ascii_lowercase(), value.trim());
+            match name.as_str() {
+                "walltime" => {
+                    let seconds =
+                        values::seconds(value).map_err(|why| format!("walltime: {why}"))?;
+                    let limit =
+                        Some(seconds).filter(|&seconds| seconds > 0).map(TimeLimit::Seconds);
+                    self.walltime = Some(limit.ok_or("walltime must be a second at least")?);
+                }
+                "qos" => self.qos = Some(value.into()),
+                "cput" | "pcput" => {
+                    values::seconds(value).map_err(|why| format!("{name}: {why}"))?;
+                    report::warning(format!(
+                        "-l {name} has no effect here: only walltime is limited"
+                    ));
+                }
+                name if !SHAPES.contains(&name) && !OTHERS.contains(&name) => {
+                    return Err(unknown(name));
+                }
+                name if value.is_empty() => return Err(format!("{name} needs a value").into()),
+                name => {
+                    // Checked alone at once, while the message can still give the script's line.
+                    let entries = vec![(name.to_owned(), value.to_owned())];
+                    Self { entries, ..Self::default() }.chunks()?;
+                    if name.ends_with("mem") && is_digits(value) && (2..7).contains(&value.len()) {
+                        report::warning(format!("{entry} is bytes; write {value}mb for megabytes"));
+                    }
+                    self.set(name, value);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn set(&mut self, name: &str, value: &str) {
+        let is_shape = SHAPES.contains(&name);
+        for position in (0..self.entries.len()).rev() {
+            let (known, is_earlier) = (self.entries[position].0.as_str(), position < self.earlier);
+            if known == name || is_shape && is_earlier && SHAPES.contains(&known) {
+                self.entries.remove(position);
+                self.earlier -= usize::from(is_earlier);
+            }
+        }
+        self.entries.push((name.to_owned(), value.to_owned()));
+    }
+
+    fn get<T>(
+        &self,
+        name: &str,
+        parse: impl Fn(&str) -> Result<T, Invalid>,
+    ) -> Result<Option<T>, Invalid> {
+        let value = self.entries.iter().find(|(known, _)| known == name).map(|(_, value)| value);
+        value.map(|value| parse(value).map_err(|why| format!("{name}: {why}").into())).transpose()
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.entries.iter().any(|(known, _)| known == name)
+    }
+
+    pub fn resolve(&self) -> Result<(Resources, PbsRequest), Invalid> {
+        let (chunks, place) = self.chunks()?;
+        let (mut resources, slots_per_task) =
+            placement::resources(&chunks, place).map_err(|why| {
+                let asked = self.entries.iter().map(|(name, value)| format!("{name}={value}"));
+                format!("cannot place {} as written: {why}", asked.collect::<Vec<_>>().join(","))
+            })?;
+        // Virtual memory is not limited. Where a job gives no other size, that is what it needs.
+        for name in ["vmem", "pvmem"].into_iter().filter(|name| self.has(name)) {
+            if self.has("mem") || self.has("pmem") {
+                report::warning(format!("-l {name} has no effect here: only mem is limited"));
+            }
+        }
+        if let (None, Some(megabytes @ 1..)) = (resources.memory, self.size(["pmem", "pvmem"])?) {
+            resources.memory = Some(Memory::PerCpu(megabytes));
+        }
+        let first = chunks.first().filter(|_| !self.has("nodes") && !self.has("procs"));
+        let request = PbsRequest {
+            resource_list: self.entries.clone(),
+            slots_per_task,
+            ncpus: first
+                .filter(|_| self.has("select") || self.has("ncpus"))
+                .map(|first| first.ncpus),
+            ompthreads: chunks.first().and_then(|first| first.ompthreads),
+        };
+        Ok((resources, request))
+    }
+
+    fn size(&self, [real, virtual_]: [&str; 2]) -> Result<Option<u64>, Invalid> {
+        let stand_in = self.get(virtual_, values::megabytes)?;
+        let stand_in = stand_in.filter(|_| !self.has("mem") && !self.has("pmem"));
+        Ok(self.get(real, values::megabytes)?.or(stand_in))
+    }
+
+    /// The chunks, with the amounts that were given for the whole job shared among them.
+    fn chunks(&self) -> Result<(Vec<Chunk>, Place), Invalid> {
+        if let [first, second, ..] =
+            SHAPES.into_iter().filter(|n| self.has(n)).collect::<Vec<_>>()[..]
+        {
+            return Err(format!("{first} cannot be used with {second}; keep one").into());
+        }
+        let singles = |text: &str| Ok(vec![Chunk { count: count(text)?, ..Chunk::default() }]);
+        let described = self.get("select", chunks::select)?.or(self.get("nodes", chunks::nodes)?);
+        let mut chunks =
+            described.or(self.get("procs", singles)?).unwrap_or_else(|| vec![Chunk::default()]);
+        let usual = if self.has("nodes") { Arrangement::Scatter } else { Arrangement::Free };
+        let usual = Place { arrangement: usual, exclusive: None };
+        let mut place = self.get("place", |text| usual.changed_by(text))?.unwrap_or(usual);
+        place.exclusive =
+            self.get("naccesspolicy", placement::access)?.flatten().or(place.exclusive);
+        self.size(["pmem", "pvmem"])?;
+
+        let number = chunks::total(&chunks, |_| 1);
+        let cpus = chunks::total(&chunks, |chunk| chunk.ncpus.into());
+        let whole_job = |name: &str, have: u64, given: bool| -> Result<Option<u32>, Invalid> {
+            let Some(amount) = self.get(name, chunks::amount)? else { return Ok(None) };
+            if u64::from(amount) == have {
+                return Ok(None);
+            } else if given || !u64::from(amount).is_multiple_of(number) {
+                return Err(format!(
+                    "{name}={amount} is for the whole job, and does not suit its {number} chunk(s); \
+                     give it within select or nodes"
+                )
+                .into());
+            }
+            Ok(Some((u64::from(amount) / number).try_into()?))
+        };
+        let ncpus = whole_job("ncpus", cpus, cpus > number)?;
+        let slots = chunks::total(&chunks, |chunk| chunk.slots.into());
+        let slots = whole_job("mpiprocs", slots, slots > number)?;
+        let gpus = chunks::total(&chunks, |chunk| chunk.gpus.into());
+        let gpus = whole_job("ngpus", gpus, gpus > 0)?.or(whole_job("gpus", gpus, gpus > 0)?);
+        let memory = self.size(["mem", "vmem"])?.filter(|&megabytes| megabytes > 0);
+        if self.has("mem") && chunks.iter().any(|chunk| chunk.memory_mb.is_some()) {
+            return Err("mem is given both for the job and for its chunks; keep one".into());
+        }
+        let threads = self.get("ompthreads", count)?;
+        let host = self.get("host", |name| Ok(name.into()))?;
+        let features = self.get("feature", chunks::features)?.unwrap_or_default();
+        for chunk in &mut chunks {
+            let part = |whole: u64| whole.saturating_mul(chunk.ncpus.into()).div_ceil(cpus);
+            chunk.memory_mb = chunk.memory_mb.or(memory.map(part));
+            chunk.ncpus = ncpus.unwrap_or(chunk.ncpus).max(1);
+            chunk.slots = slots.unwrap_or(chunk.slots).max(1);
+            chunk.gpus = gpus.unwrap_or(chunk.gpus);
+            chunk.ompthreads = chunk.ompthreads.or(threads);
+            chunk.host = chunk.host.take().or(host.clone());
+            chunk.features.extend(features.iter().cloned());
+        }
+        Ok((chunks, place))
+    }
+}
+
+pub fn unknown(name: &str) -> Invalid {
+    format!("Unknown resource: {name}; remove it, or ask for nodes that have a feature").into()
+}

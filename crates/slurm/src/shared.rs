@@ -1,0 +1,24 @@
+//! What another front end shares with Slurm's, beside `options`, `values` and `report`. None of it
+//! speaks Slurm's dialect.
+
+pub use crate::output::{Clock, Stdout, with_stdout};
+pub use crate::request::queue::Stopped;
+pub use crate::request::{
+    absolute, array, base_name, check_size, displayed, read_limited, set, submit_line,
+};
+pub use crate::srun::Shell;
+pub use crate::text_file::{Syntax, clean, lines, words};
+
+use drover_model::ProcessContext;
+use drover_model::environment::Environment;
+
+use crate::failure::Failure;
+use crate::request::Request;
+
+/// These variables and those that let `mpirun` start its daemons, with this process's umask and
+/// resource limits.
+pub fn process_context(mut environment: Environment) -> Result<ProcessContext, Failure> {
+    let request = Request::<()>::default();
+    request.describe_options(&mut environment);
+    request.process_context(&environment)
+}
