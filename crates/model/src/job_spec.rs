@@ -86,6 +86,11 @@ pub struct JobSpec {
     /// Set for a job from `qsub`.
     #[n(33)]
     pub pbs: Option<crate::PbsRequest>,
+    /// Once the job is admitted: each named once, as the configuration spells it.
+    #[n(34)]
+    pub licences: Vec<crate::Licence>,
+    #[n(35)]
+    pub reservation: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode, CborLen)]
