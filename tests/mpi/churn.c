@@ -1,6 +1,7 @@
 /* churn ROUNDS GATE: ranks trade large and small messages and fold every word into a checksum,
  * which one lost, repeated or altered byte would change. Rank 0 prints each round. Half-way they
  * trade uncounted messages until the file GATE exists, so some are always on their way. */
+#include <fcntl.h>
 #include <inttypes.h>
 #include <mpi.h>
 #include <stdio.h>
@@ -34,6 +35,23 @@ static uint64_t trade(int rank, int size, int round)
 	return digest;
 }
 
+/* Over TCP, MPICH 4.0 hangs in MPI_Finalize, saved or not, if one rank closes its connections while
+ * another is still in an earlier call. So they first meet outside MPI, at files beside the gate. */
+static void meet(const char *gate, int rank, int size)
+{
+	char name[4096];
+
+	MPI_Barrier(MPI_COMM_WORLD);
+	snprintf(name, sizeof name, "%s.%d", gate, rank);
+	if (close(creat(name, 0644)))
+		MPI_Abort(MPI_COMM_WORLD, 4);
+	for (int other = 0; other < size; other++) {
+		snprintf(name, sizeof name, "%s.%d", gate, other);
+		while (access(name, F_OK))
+			usleep(1000);
+	}
+}
+
 int main(int argc, char **argv)
 {
 	int rank, size, is_open = 0, rounds = atoi(argv[1]);
@@ -56,5 +74,6 @@ int main(int argc, char **argv)
 	MPI_Reduce(&sum, &total, 1, MPI_UINT64_T, MPI_BXOR, 0, MPI_COMM_WORLD);
 	if (rank == 0)
 		printf("checksum %016" PRIx64 "\n", total);
+	meet(argv[2], rank, size);
 	return MPI_Finalize();
 }

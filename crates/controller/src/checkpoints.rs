@@ -38,7 +38,9 @@ pub fn task_of(command: CheckpointCommand) -> CheckpointTask {
         },
         CheckpointCommand::Continue => CheckpointTask::Continue,
         CheckpointCommand::Prune { keep } => CheckpointTask::Prune { keep },
-        CheckpointCommand::Restore { job, saved } => CheckpointTask::Restore { job, saved },
+        CheckpointCommand::Restore { job, saved, others_outputs } => {
+            CheckpointTask::Restore { job, saved, others_outputs }
+        }
         CheckpointCommand::Resume => CheckpointTask::Resume,
         CheckpointCommand::Signal { signal, steps } => CheckpointTask::Signal { signal, steps },
     }

@@ -54,7 +54,7 @@ pub enum CheckpointCommand {
     Seal(Box<Image>),
     Continue,
     Prune { keep: Vec<u32> },
-    Restore { job: Box<Job>, saved: RunId },
+    Restore { job: Box<Job>, saved: RunId, others_outputs: Vec<Bytes> },
     Resume,
     Signal { signal: u8, steps: Vec<StepId> },
 }

@@ -5,7 +5,8 @@ use std::fmt;
 use minicbor::{CborLen, Decode, Encode};
 
 use crate::{
-    Bytes, Exit, IndexSet, Job, JobId, NodeName, NodeShare, RunId, Step, StepId, Timestamp,
+    Bytes, Exit, IndexSet, Job, JobId, NodeName, NodeShare, Outcome, Requeue, RunId, Step, StepId,
+    Timestamp,
 };
 
 /// How often a job is saved at its time limit and queued again, unless it says otherwise.
@@ -61,6 +62,9 @@ pub struct Resumption {
     pub only: Vec<NodeName>,
     #[n(3)]
     pub avoid: Vec<NodeName>,
+    /// The job was cancelled only because its save took too long, so it can still be restarted.
+    #[n(4)]
+    pub outlasts_cancelling: bool,
 }
 
 /// The coordinator's record of one job. It outlasts the job's attempts.
@@ -94,13 +98,33 @@ pub struct Checkpoints {
     /// From when the next periodic save is counted.
     #[n(9)]
     pub period_start: Timestamp,
-    /// The end of the time limit for which a save has already been tried.
+    /// The end of the time limit for which no further save will be begun.
     #[n(10)]
     pub limit_tried: Option<Timestamp>,
     /// The requests that started the running and the latest steps. A restored `srun` may repeat
     /// its request days later.
     #[n(11)]
     pub step_requests: Vec<(RequestToken, StepId)>,
+    /// Set once a save for the time limit or an eviction has failed: when the next may begin.
+    #[n(12)]
+    pub retry_at: Option<Timestamp>,
+    #[n(13)]
+    pub eviction: Option<Eviction>,
+}
+
+/// The job has to leave its nodes for other work, saved if that can be done in time.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct Eviction {
+    #[n(0)]
+    pub deadline: Timestamp,
+    /// How the run ends once it is saved. The job is then requeued.
+    #[n(1)]
+    pub saved: Outcome,
+    /// How it ends at the deadline, and what follows that.
+    #[n(2)]
+    pub unsaved: Outcome,
+    #[n(3)]
+    pub requeue_unsaved: Option<Requeue>,
 }
 
 /// The id of a command's request.
@@ -217,6 +241,8 @@ pub enum SaveCause {
     /// The script exited with [`SAVED_EXIT`] unasked.
     #[n(3)]
     Exited,
+    #[n(4)]
+    Eviction,
 }
 
 /// What follows a complete save.

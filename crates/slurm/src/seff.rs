@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 
 use drover_client::Client;
-use drover_model::{Escaped, JobFilter, JobRef, Memory};
+use drover_model::{Escaped, JobFilter, JobRef, Memory, Timestamp};
 use drover_wire::call::History;
 
 use crate::failure::Failure;
@@ -12,6 +12,7 @@ use crate::options::{Grammar, Opt, Section, Value};
 use crate::output::{self, Context, DurationStyle, duration};
 use crate::records::account::Account;
 use crate::records::job_facts;
+use crate::records::runs::EarlierRuns;
 use crate::records::usage::{Metric, Statistic};
 use crate::sampling;
 use crate::selection::Target;
@@ -41,7 +42,7 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8, Failure> {
     context.cluster = client.cluster()?.settings.cluster_name;
     output::with_stdout(|out| {
         for (position, target) in targets.iter().enumerate() {
-            let (job, steps) = find(&client, &target.job)?;
+            let (job, steps) = find(&client, &target.job, context.now)?;
             if position > 0 {
                 writeln!(out)?;
             }
@@ -52,14 +53,19 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8, Failure> {
 }
 
 /// The job's row and its steps', with what the running ones have used so far.
-fn find(client: &Client, reference: &JobRef) -> Result<(Account, Vec<Account>), Failure> {
+fn find(
+    client: &Client,
+    reference: &JobRef,
+    now: Timestamp,
+) -> Result<(Account, Vec<Account>), Failure> {
     let history = History { from: None, until: None, all_attempts: false };
     let entries = client.list(JobFilter::job(reference.clone()), Some(history), true)?;
     // An array's id also belongs to one of its tasks, which is the one that Slurm reports.
     let entry = entries.into_iter().min_by_key(|entry| entry.job.id != reference.id);
     let entry = entry
         .ok_or_else(|| output::bare_failure("Job not found.").with_status(NOT_FOUND_STATUS))?;
-    let (job, mut steps) = Account::rows(entry, None);
+    let mut earlier = EarlierRuns::of(client, std::slice::from_ref(&entry), true)?;
+    let (mut job, mut steps) = Account::rows(entry, None);
     if steps.iter().any(|step| step.ending().is_none()) {
         let mut sampled = sampling::usage_by_step(client, job.job.reference())?;
         for row in &mut steps {
@@ -70,6 +76,7 @@ fn find(client: &Client, reference: &JobRef) -> Result<(Account, Vec<Account>), 
             }
         }
     }
+    earlier.add_to(&mut job, &mut steps, now);
     Ok((job, steps))
 }
 
@@ -105,9 +112,10 @@ fn write_report(
 
     let used_micros = steps.iter().map(Account::cpu_micros).fold(0, u64::saturating_add);
     let elapsed = row.elapsed(context.now);
-    let held = elapsed.saturating_mul(tres.cpus);
+    let held = row.cpu_seconds_held(context.now);
     // Whole seconds would put a short job far above or below its true share.
-    let held_micros = job_facts::elapsed_millis(job, context.now) as f64 * 1e3 * tres.cpus as f64;
+    let held_millis = job_facts::elapsed_millis(job, context.now).saturating_mul(tres.cpus);
+    let held_micros = held_millis.saturating_add(row.earlier.cpu_millis) as f64 * 1e3;
     let time = |seconds| duration(seconds, DurationStyle::Full);
     writeln!(out, "CPU Utilized: {}", time(used_micros / 1_000_000))?;
     writeln!(

@@ -69,6 +69,9 @@ pub enum CheckpointTask {
         job: Box<Job>,
         #[n(1)]
         saved: RunId,
+        /// The output files of other jobs that have run since the save, which must not be cut.
+        #[n(2)]
+        others_outputs: Vec<Bytes>,
     },
     /// Follows an ordinary `Launch`, under the new run, of each part that had not ended.
     #[n(7)]

@@ -2,16 +2,21 @@
 //! alone, so a restarted controller keeps every deadline.
 
 use drover_model::{
-    Activity, Checkpoints, EventKind, Exit, Fault, Job, JobId, Outcome, SaveCause, SaveMethod,
-    SaveSequel, StateCode, Timestamp,
+    Activity, CheckpointError, Checkpoints, EventKind, Exit, Fault, Image, Job, JobId, Outcome,
+    SaveCause, SaveMethod, SaveSequel, StateCode, Timestamp,
 };
 
-use crate::{CheckpointCommand, Cluster, NodeCommand};
+use crate::{Cluster, NodeCommand};
 
 /// The least time that is allowed for a save before the time limit, by CRIU and by the job itself.
 const LEAD_MILLIS: (u64, u64) = (10_000, 60_000);
 /// The job's memory is taken to reach the disk no faster than 200 MB a second.
 const MILLIS_PER_MEGABYTE: u64 = 5;
+/// A restore hangs if it takes ten minutes more than reading its image at 10 MB a second would.
+const RESTORE_SECONDS: u64 = 600;
+const RESTORE_BYTES_PER_SECOND: u64 = 10_000_000;
+/// The least and the most between a failed save and the next try.
+const RETRY_MILLIS: (u64, u64) = (1000, 30_000);
 
 #[derive(Clone, Copy)]
 enum Alarm {
@@ -20,8 +25,11 @@ enum Alarm {
     Overrun,
     /// The job has not answered a periodic signal by the time that the next is due.
     Unanswered,
+    HungRestore,
     Limit,
     Period,
+    Evict,
+    EvictUnsaved,
 }
 
 /// How long before its limit a job is saved: never so long that it has less time to work.
@@ -36,8 +44,29 @@ fn lead_millis(job: &Job, record: &Checkpoints) -> u64 {
     (least + megabytes.saturating_mul(MILLIS_PER_MEGABYTE)).max(slowest.saturating_mul(2)).min(half)
 }
 
+fn earliest(
+    alarms: impl IntoIterator<Item = Option<(Timestamp, Alarm)>>,
+) -> Option<(Timestamp, Alarm)> {
+    alarms.into_iter().flatten().min_by_key(|(at, _)| *at)
+}
+
 impl Cluster {
+    /// How long a save of the running job should be allowed. None if it cannot be saved.
+    pub fn save_lead_millis(&self, id: JobId) -> Option<u64> {
+        Some(lead_millis(self.jobs.get(id)?, self.checkpoints.get(id)?))
+    }
+
     fn checkpoint_alarm(&self, id: JobId) -> Option<(Timestamp, Alarm)> {
+        let eviction = self.checkpoints.get(id)?.eviction.as_ref();
+        earliest([
+            eviction.map(|eviction| (eviction.deadline, Alarm::EvictUnsaved)),
+            self.eviction_save_time(id).map(|at| (at, Alarm::Evict)),
+            self.own_alarm(id),
+        ])
+    }
+
+    /// What is due whether or not other work wants the job's nodes.
+    fn own_alarm(&self, id: JobId) -> Option<(Timestamp, Alarm)> {
         let job = self.jobs.get(id).filter(|job| job.code() == StateCode::Running)?;
         let (record, spec) = (self.checkpoints.get(id)?, job.spec.checkpoint?);
         let max_wait = record.save().and_then(|save| Some((save.deadline?, Alarm::MaxWait)));
@@ -49,28 +78,38 @@ impl Cluster {
         let is_enabled = record.disabled.is_empty();
         let limit = expires.filter(|&at| record.limit_tried != Some(at)).map(|at| {
             let lead = if is_enabled { lead } else { 0 };
-            (Timestamp(at.0.saturating_sub_unsigned(lead)), Alarm::Limit)
+            let due = Timestamp(at.0.saturating_sub_unsigned(lead));
+            (due.max(record.retry_at.unwrap_or(due)).min(at), Alarm::Limit)
         });
         let after_interval = |since: Timestamp| Some(since.plus_seconds(spec.interval?));
         let Some(activity) = &record.activity else {
             let period = after_interval(record.period_start).filter(|_| is_enabled);
-            let alarms = [limit, period.map(|at| (at, Alarm::Period))];
-            return alarms.into_iter().flatten().min_by_key(|(at, _)| *at);
+            return earliest([limit, period.map(|at| (at, Alarm::Period))]);
         };
         let started = activity.progress().started;
         let is_own = spec.method != SaveMethod::Transparent;
         // A frozen job gains nothing by running over, so it gets the grace of one that is ending.
         let grace = if is_own { 0 } else { self.settings.kill_wait.into() };
-        let overrun = expires.map(|at| at.max(started.plus_millis(lead)).plus_seconds(grace));
+        // A first try may begin late through no fault of the job's, and still gets its time.
+        let allowed = if record.retry_at.is_some() { 0 } else { lead };
+        let overrun = expires.map(|at| at.max(started.plus_millis(allowed)).plus_seconds(grace));
+        let restored = record.images.last().filter(|_| record.save().is_none());
+        let hung = restored.map(|image| started.plus_seconds(self.restore_seconds(image)));
         let is_periodic = record.save().is_some_and(|save| save.cause == SaveCause::Periodic);
         let unanswered = after_interval(started).filter(|_| is_own && is_periodic);
-        let alarms = [
+        earliest([
             max_wait,
+            hung.map(|at| (at, Alarm::HungRestore)),
             limit.filter(|_| is_own && is_enabled),
             overrun.map(|at| (at, Alarm::Overrun)),
             unanswered.map(|at| (at.max(started.plus_millis(lead)), Alarm::Unanswered)),
-        ];
-        alarms.into_iter().flatten().min_by_key(|(at, _)| *at)
+        ])
+    }
+
+    fn restore_seconds(&self, image: &Image) -> u64 {
+        let scripts = &self.settings.scripts;
+        let prolog = scripts.prolog.as_ref().map_or(0, |_| scripts.timeout);
+        RESTORE_SECONDS + u64::from(prolog) + image.bytes / RESTORE_BYTES_PER_SECOND
     }
 
     /// Works out the alarms of the jobs that have changed, and handles those that are due.
@@ -95,6 +134,9 @@ impl Cluster {
                 Some((_, Alarm::Period)) => {
                     self.begin_save(id, SaveCause::Periodic, SaveSequel::Continue, None, None);
                 }
+                Some((_, Alarm::HungRestore)) => self.give_up_restoring(id),
+                Some((_, Alarm::Evict)) => self.save_for_eviction(id),
+                Some((_, Alarm::EvictUnsaved)) => self.evict_unsaved(id),
                 None => {}
             }
         }
@@ -109,13 +151,69 @@ impl Cluster {
             let (run, outcome) = (self.jobs[id].run_id(), Outcome::Cancelled { by_uid });
             match save.step {
                 Some(step) => self.stop_step(drover_model::StepKey { run, step }, outcome),
-                None => self.end(id, outcome, Exit::SUCCESS, None),
+                None => {
+                    self.jobs.edit(id, |job| {
+                        let saved = job.resumption.iter_mut();
+                        saved.for_each(|saved| saved.make_mut().outlasts_cancelling = true);
+                    });
+                    self.end(id, outcome, Exit::SUCCESS, None)
+                }
             }
         }
     }
 
+    fn give_up_restoring(&mut self, id: JobId) {
+        let Some(progress) = self.progress(id) else { return };
+        let seconds = self.now.seconds_since(progress.started);
+        let silent = progress.awaited.first().and_then(|at| self.jobs[id].nodes().nth(at as usize));
+        let error = CheckpointError {
+            node: silent.cloned(),
+            ..Fault::TimedOut.because(format!(
+                "the restore was not complete after {seconds} seconds; check the file systems of the image and of the job"
+            ))
+        };
+        self.fail_restore(id, progress.error.clone().unwrap_or(error));
+    }
+
+    /// A save that the job must have before it leaves has failed. Most causes pass.
+    pub(super) fn plan_retry(&mut self, id: JobId, cause: SaveCause, error: &CheckpointError) {
+        let Some(lead) = self.save_lead_millis(id) else { return };
+        let at = self.now.plus_millis((lead / 10).clamp(RETRY_MILLIS.0, RETRY_MILLIS.1));
+        self.checkpoints.edit(id, |record| record.retry_at = Some(at));
+        match cause {
+            SaveCause::TimeLimit if self.jobs[id].limit_expires().is_none_or(|end| at < end) => {
+                self.checkpoints.edit(id, |record| record.limit_tried = None)
+            }
+            SaveCause::TimeLimit => self.say_why_unsaved(id, "at its time limit", error),
+            _ => {}
+        }
+    }
+
+    /// Only once no try is left, since the output of a job that is saved after all must be exact.
+    pub(super) fn say_why_unsaved(&mut self, id: JobId, when: &str, error: &CheckpointError) {
+        let job = &self.jobs[id];
+        if let Some(node) = job.nodes().next() {
+            let text = format!("job {id} cannot be saved {when}: {error}").into();
+            self.outbox.command(node, NodeCommand::Notify { run: job.run_id(), text });
+        }
+    }
+
+    /// Why the try before this one failed, if this is not the first.
+    pub(super) fn earlier_failure(&self, id: JobId) -> Option<CheckpointError> {
+        let record = self.checkpoints.get(id).filter(|record| record.retry_at.is_some())?;
+        record.verdicts.last()?.error.clone()
+    }
+
+    /// What the owner should hear of a save for which time has run out: what used the time up.
+    pub(super) fn lateness(&self, id: JobId, cause: &str) -> CheckpointError {
+        let mut gravest = self.earlier_failure(id);
+        let late = Fault::TimedOut.because(cause);
+        super::keep_gravest(&mut gravest, Some(late.clone()));
+        gravest.unwrap_or(late)
+    }
+
     fn overrun(&mut self, id: JobId) {
-        let error = Fault::TimedOut.because("it was not complete by the job's time limit");
+        let error = self.lateness(id, "it was not complete by the job's time limit");
         let expires = self.jobs[id].limit_expires();
         self.checkpoints.edit(id, |record| record.limit_tried = expires);
         match self.checkpoints.get(id).and_then(|record| record.activity.as_ref()) {
@@ -130,6 +228,10 @@ impl Cluster {
             record.limit_tried = expires;
             (record.activity.is_some(), !record.disabled.is_empty())
         });
+        let is_late = expires.is_some_and(|at| at <= self.now) && !is_saving && !is_disabled;
+        if let Some(error) = self.earlier_failure(id).filter(|_| is_late) {
+            return self.say_why_unsaved(id, "at its time limit", &error);
+        }
         // One that may not be restarted is saved all the same, for a person to requeue.
         let sequel = match self.may_restart(id) {
             true => SaveSequel::CarryOn,
@@ -162,34 +264,5 @@ impl Cluster {
             self.record(job.run_id(), EventKind::OutOfRestarts { restarts });
         }
         may
-    }
-
-    /// The job can never run again.
-    pub(crate) fn forget_checkpoints(&mut self, id: JobId) {
-        self.checkpoints.orphans.extend(self.checkpoints.get(id).map(|record| record.job));
-    }
-
-    pub(crate) fn remove_orphaned_images(&mut self) {
-        if self.checkpoints.orphans.is_empty() {
-            return;
-        }
-        let helper = self.node_for_images(None);
-        for id in std::mem::take(&mut self.checkpoints.orphans) {
-            match (self.checkpoints.get(id).and_then(|record| record.directory.clone()), &helper) {
-                (Some(_), None) => {
-                    self.checkpoints.orphans.push(id);
-                    continue;
-                }
-                (Some(directory), Some(node)) => {
-                    let run = drover_model::RunId { job: id, attempt: 0 };
-                    let command = CheckpointCommand::Prune { keep: Vec::new() };
-                    let number = u32::MAX;
-                    self.outbox
-                        .command(node, NodeCommand::Checkpoint { run, number, directory, command });
-                }
-                (None, _) => {}
-            }
-            self.checkpoints.remove(id);
-        }
     }
 }

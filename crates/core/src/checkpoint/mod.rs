@@ -8,6 +8,8 @@
 mod admit;
 mod alarms;
 mod application;
+mod evict;
+mod neighbours;
 mod operate;
 mod restore;
 mod save;
@@ -17,8 +19,8 @@ pub(crate) use restore::with_present_names;
 pub(crate) use table::CheckpointTable;
 
 use drover_model::{
-    Activity, CheckpointError, Checkpoints, Fault, JobId, JobState, NodeName, Outcome, PartProblem,
-    PartResult, Phase, Progression, RunId, SaveMethod, SaveSequel, StepId, StepKey,
+    Activity, Bytes, CheckpointError, Checkpoints, Fault, JobId, JobState, NodeName, Outcome,
+    PartProblem, PartResult, Phase, Progression, RunId, SaveMethod, SaveSequel, StepId, StepKey,
 };
 
 use crate::{CheckpointCommand, Cluster, NodeCommand};
@@ -91,10 +93,11 @@ impl Cluster {
     /// Gives the phase's order to each node of which an answer is awaited.
     fn order_phase(&mut self, id: JobId) {
         let nodes: Vec<NodeName> = self.jobs[id].nodes().cloned().collect();
-        nodes.iter().for_each(|node| self.order_phase_of(id, node));
+        let others = self.outputs_to_spare(id);
+        nodes.iter().for_each(|node| self.order_phase_of(id, node, &others));
     }
 
-    fn order_phase_of(&mut self, id: JobId, node: &NodeName) {
+    fn order_phase_of(&mut self, id: JobId, node: &NodeName, others_outputs: &[Bytes]) {
         let (Some(record), Some(&Progression { number, phase, .. }), Some(_)) =
             (self.checkpoints.get(id), self.progress(id), self.awaited_position(id, node))
         else {
@@ -110,10 +113,11 @@ impl Cluster {
                 .and_then(|save| save.image.clone())
                 .map(|image| CheckpointCommand::Seal(Box::new(image))),
             Phase::Signal => self.signal_command(id, node),
-            Phase::Restore => record
-                .images
-                .last()
-                .map(|image| CheckpointCommand::Restore { job: job(), saved: image.run }),
+            Phase::Restore => record.images.last().map(|image| CheckpointCommand::Restore {
+                job: job(),
+                saved: image.run,
+                others_outputs: others_outputs.to_vec(),
+            }),
             Phase::Resume => Some(CheckpointCommand::Resume),
         };
         command.into_iter().for_each(|command| self.order(id, node, number, command));
@@ -134,11 +138,14 @@ impl Cluster {
         if is_transparent && number > 0 && !self.is_held_still(id) {
             self.order(id, node, number, CheckpointCommand::Continue);
         }
-        self.order_phase_of(id, node);
+        self.order_phase_of(id, node, &self.outputs_to_spare(id));
     }
 
     /// The running job is about to end, whatever it was doing.
     pub(crate) fn interrupt_checkpointing(&mut self, id: JobId, outcome: &Outcome) {
+        if self.is_being_evicted(id) {
+            self.checkpoints.edit(id, |record| record.eviction = None);
+        }
         let error = match outcome {
             Outcome::NodeFailed { node } => CheckpointError {
                 node: Some(node.clone()),

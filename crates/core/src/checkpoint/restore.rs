@@ -37,11 +37,15 @@ impl Cluster {
             self.jobs[id].ending().is_some_and(|ending| ending.outcome == Outcome::Completed);
         self.checkpoints.edit(id, |record| {
             record.disabled.clear();
-            record.limit_tried = None;
+            (record.limit_tried, record.retry_at) = (None, None);
             if starts_over {
                 record.images.clear();
                 record.restarts = 0;
             }
+        });
+        self.jobs.edit(id, |job| {
+            let saved = job.resumption.iter_mut();
+            saved.for_each(|saved| saved.make_mut().outlasts_cancelling = false);
         });
         if starts_over {
             self.follow_latest_image(id);

@@ -129,11 +129,10 @@ impl Cluster {
             self.thaw(id, number);
         }
         let (run, save) = (self.jobs[id].run_id(), self.close_save(id, Some(error.clone())));
-        if save.is_some_and(|save| save.cause == SaveCause::TimeLimit)
-            && let Some(node) = self.jobs[id].nodes().next()
+        if let Some(cause @ (SaveCause::TimeLimit | SaveCause::Eviction)) =
+            save.map(|save| save.cause)
         {
-            let text = format!("job {id} cannot be saved at its time limit: {error}").into();
-            self.outbox.command(node, NodeCommand::Notify { run, text });
+            self.plan_retry(id, cause, &error);
         }
         self.record(run, EventKind::SaveFailed { number, error });
         self.prune(id);
@@ -157,10 +156,13 @@ impl Cluster {
         let (run, number) = (self.jobs[id].run_id(), save.progress.number);
         let mut image = save.image.unwrap_or_else(|| self.picture(id, number, false));
         image.millis = self.now.millis_since(save.progress.started);
-        self.checkpoints.edit(id, |record| {
+        let evicted = self.checkpoints.edit(id, |record| {
             record.images.push(image);
             record.images.drain(..record.images.len().saturating_sub(IMAGES_KEPT));
-            record.restarts += u32::from(save.sequel == SaveSequel::CarryOn);
+            let evicted = record.eviction.as_ref().map(|eviction| eviction.saved.clone());
+            record.restarts += u32::from(save.sequel == SaveSequel::CarryOn && evicted.is_none());
+            record.retry_at = None;
+            evicted
         });
         self.follow_latest_image(id);
         self.record(run, EventKind::Saved { number });
@@ -177,7 +179,7 @@ impl Cluster {
                 None
             }
         };
-        self.end(id, Outcome::Requeued, Exit::SUCCESS, Some(Requeue { hold }));
+        self.end(id, evicted.unwrap_or(Outcome::Requeued), Exit::SUCCESS, Some(Requeue { hold }));
     }
 
     /// Has some node remove every image that the record does not list.
@@ -200,5 +202,34 @@ impl Cluster {
             .chain(self.nodes.iter())
             .find(|node| node.responding && node.record.facts.checkpoint_obstacle.is_none())
             .map(|node| node.record.name.clone())
+    }
+
+    /// The job can never run again.
+    pub(crate) fn forget_checkpoints(&mut self, id: JobId) {
+        self.checkpoints.orphans.extend(self.checkpoints.get(id).map(|record| record.job));
+    }
+
+    pub(crate) fn remove_orphaned_images(&mut self) {
+        if self.checkpoints.orphans.is_empty() {
+            return;
+        }
+        let helper = self.node_for_images(None);
+        for id in std::mem::take(&mut self.checkpoints.orphans) {
+            match (self.checkpoints.get(id).and_then(|record| record.directory.clone()), &helper) {
+                (Some(_), None) => {
+                    self.checkpoints.orphans.push(id);
+                    continue;
+                }
+                (Some(directory), Some(node)) => {
+                    let run = drover_model::RunId { job: id, attempt: 0 };
+                    let command = CheckpointCommand::Prune { keep: Vec::new() };
+                    let number = u32::MAX;
+                    self.outbox
+                        .command(node, NodeCommand::Checkpoint { run, number, directory, command });
+                }
+                (None, _) => {}
+            }
+            self.checkpoints.remove(id);
+        }
     }
 }

@@ -84,9 +84,11 @@ impl Indexes {
         };
         match &job.state {
             JobState::Finished { ending, .. } => {
-                let is_done_with =
-                    matches!(ending.outcome, Outcome::Completed | Outcome::Cancelled { .. });
-                let is_kept = job.resumption.is_some() && !is_done_with;
+                let is_kept = job.resumption.as_ref().is_some_and(|saved| match ending.outcome {
+                    Outcome::Completed => false,
+                    Outcome::Cancelled { .. } => saved.outlasts_cancelling,
+                    _ => true,
+                });
                 let kept = if is_kept { CHECKPOINT_KEPT_SECONDS } else { 0 };
                 set(&mut self.finished, (ending.at.plus_seconds(kept), id), present)
             }

@@ -8,7 +8,7 @@ use drover_model::*;
 use crate::harness::*;
 
 pub const VACATE: SaveSequel = SaveSequel::Vacate { by_uid: 0 };
-const RESTART: CheckpointOperation = CheckpointOperation::Restart { same_nodes: false };
+pub const RESTART: CheckpointOperation = CheckpointOperation::Restart { same_nodes: false };
 
 pub fn saved_by(method: SaveMethod, change: impl FnOnce(&mut JobSpec)) -> NewJob {
     batch(|spec| {
@@ -19,7 +19,7 @@ pub fn saved_by(method: SaveMethod, change: impl FnOnce(&mut JobSpec)) -> NewJob
     })
 }
 
-fn running(change: impl FnOnce(&mut JobSpec)) -> (TestCluster, JobId) {
+pub fn running(change: impl FnOnce(&mut JobSpec)) -> (TestCluster, JobId) {
     let mut cluster = TestCluster::with_nodes(4);
     let id = cluster.submit(saved_by(SaveMethod::Transparent, change));
     (cluster, id)
@@ -58,7 +58,7 @@ impl TestCluster {
     }
 
     /// Nodes answer and clean up until the job is in that phase, or in none.
-    fn reach(&mut self, id: JobId, phase: Option<Phase>) {
+    pub fn reach(&mut self, id: JobId, phase: Option<Phase>) {
         for turn in 0..80 {
             if self.phase(id) == phase && self.state(id) != StateCode::Completing {
                 return;
@@ -85,11 +85,18 @@ impl TestCluster {
         Some(self.record(id).verdicts.last()?.error.as_ref()?.fault)
     }
 
+    /// How many lines have been written to jobs' standard error.
+    pub fn notices(&self) -> usize {
+        let is_notice =
+            |effect: &&Effect| matches!(effect, Effect::Node(_, NodeCommand::Notify { .. }));
+        self.effects.iter().filter(is_notice).count()
+    }
+
     fn is_frozen(&self) -> bool {
         self.nodes.values().any(|node| !node.frozen.is_empty())
     }
 
-    fn checkpoint(&mut self, id: JobId) {
+    pub fn checkpoint(&mut self, id: JobId) {
         self.save(id, SaveSequel::Continue).unwrap();
         self.answer_all();
     }
@@ -237,10 +244,9 @@ fn a_time_limit_that_cannot_save_ends_the_job_says_why_and_keeps_its_checkpoint(
         cluster.pass(45_000);
         cluster.clean_up_all();
         assert_eq!((cluster.state(id), cluster.last_fault(id)), (StateCode::Timeout, Some(fault)));
-        assert_eq!(cluster.images(id), [1]);
-        let is_notice =
-            |effect: &Effect| matches!(effect, Effect::Node(_, NodeCommand::Notify { .. }));
-        assert!(cluster.effects.iter().any(is_notice));
+        assert_eq!((cluster.images(id), cluster.notices()), (vec![1], 1));
+        cluster.pass(86_400_000);
+        cluster.operate(id, None, RESTART).unwrap();
     }
 }
 
@@ -261,6 +267,15 @@ fn max_wait_survives_a_restart_and_ends_only_a_vacating_job() {
         cluster.clean_up_all();
         assert_eq!((cluster.state(id), cluster.images(id)), (state, vec![1]));
         assert!(cluster.last_fault(id) == Some(Fault::TimedOut) && !cluster.is_frozen());
+        if state == StateCode::Cancelled {
+            cluster.pass(86_400_000);
+            cluster.operate(id, None, RESTART).unwrap();
+            cluster.answer_all();
+            cluster.act(id, JobAction::Cancel);
+            cluster.clean_up_all();
+            cluster.pass(300_000);
+            assert!(cluster.sealed.is_empty(), "a job that was meant to be cancelled is not kept");
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod checkpoint_deadlines;
 mod checkpoints;
 mod dependencies;
 mod harness;

@@ -158,6 +158,12 @@ impl Holdings {
         Ok(())
     }
 
+    /// What the files that have no name take on their disks. CRIU copies them into the image.
+    pub fn deleted_bytes(&self) -> u64 {
+        let deleted = self.files.values().filter(|(_, held)| held.nlink() == 0);
+        deleted.map(|(_, held)| held.blocks().saturating_mul(512)).fold(0, u64::saturating_add)
+    }
+
     /// Call as the owner. Returns those that have a name; CRIU keeps the others in the image.
     ///
     /// A file may really be called `x (deleted)`, and `is_named` tells those apart.

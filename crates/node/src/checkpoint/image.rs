@@ -3,6 +3,7 @@
 //! ```text
 //! DIRECTORY/NUMBER/manifest            written last; holds the checksum of each node's record
 //! DIRECTORY/NUMBER/node-NAME/record    holds the checksum of each other file beside it
+//! DIRECTORY/NUMBER/drover-CHECKSUM     the binary that the job's own Drover processes run
 //! ```
 
 use std::collections::BTreeMap;
@@ -78,6 +79,9 @@ pub struct Processes {
     /// The paths that its Unix sockets are bound to.
     #[n(7)]
     pub socket_names: Vec<drover_model::Bytes>,
+    /// The checksum of the copy of Drover that they run.
+    #[n(8)]
+    pub program: String,
 }
 
 #[derive(Clone, Copy)]
@@ -155,7 +159,7 @@ fn require_roots_alone(path: &Path) -> io::Result<()> {
 }
 
 impl Location<'_> {
-    fn path(self) -> PathBuf {
+    pub(super) fn path(self) -> PathBuf {
         self.directory.join(self.number.to_string())
     }
 
@@ -276,14 +280,18 @@ impl Record {
     }
 
     pub(super) fn verify(&self, part: &Path, is_wanted: fn(&str) -> bool) -> Result<()> {
-        self.contents.iter().filter(|(name, _)| is_wanted(name)).try_for_each(|(name, (_, sum))| {
-            let path = part.join(name);
-            match File::open(&path).and_then(checksum) {
-                Ok(found) if found == *sum => Ok(()),
-                Ok(_) => Err(damaged(&path, "its checksum is wrong")),
-                Err(error) => Err(damaged(&path, error)),
-            }
-        })
+        self.contents
+            .iter()
+            .filter(|(name, _)| is_wanted(name))
+            .try_for_each(|(name, (_, sum))| require_checksum(&part.join(name), sum))
+    }
+}
+
+pub(super) fn require_checksum(path: &Path, expected: &str) -> Result<()> {
+    match File::open(path).and_then(checksum) {
+        Ok(found) if found == expected => Ok(()),
+        Ok(_) => Err(damaged(path, "its checksum is wrong")),
+        Err(error) => Err(damaged(path, error)),
     }
 }
 

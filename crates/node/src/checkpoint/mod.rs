@@ -16,6 +16,7 @@ mod criu;
 mod files;
 pub(crate) mod image;
 mod owner;
+mod program;
 pub(crate) mod protocol;
 mod restore;
 mod rollback;
@@ -33,6 +34,7 @@ use std::io;
 use std::process::ExitCode;
 
 use drover_model::{CheckpointError, Fault};
+pub use program::switch_to_jobs_program;
 pub(crate) use sandboxes::Sandboxes;
 
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";

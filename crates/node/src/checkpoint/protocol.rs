@@ -43,9 +43,9 @@ pub struct Charge {
     pub door: Bytes,
     #[n(7)]
     pub commands_dir: Option<Bytes>,
-    /// Drover's binary.
+    /// The checksum of the agent's binary, by which `programs` has a copy.
     #[n(8)]
-    pub program: Bytes,
+    pub program: String,
     #[n(9)]
     pub criu: Bytes,
     /// The sandbox is to stay empty until a `Restore`.
@@ -53,6 +53,11 @@ pub struct Charge {
     pub awaits_restore: bool,
     #[n(11)]
     pub node: NodeName,
+    #[n(12)]
+    pub programs: Bytes,
+    /// The job's, on this node.
+    #[n(13)]
+    pub memory_mb: u64,
 }
 
 impl Charge {
@@ -92,6 +97,8 @@ pub enum Request {
         job: Box<Job>,
         #[n(3)]
         saved: RunId,
+        #[n(4)]
+        others_outputs: Vec<Bytes>,
     },
     #[n(5)]
     Resume,

@@ -3,11 +3,12 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use drover_model::{Fault, Job, RunId};
+use drover_model::{Bytes, Fault, Job, RunId};
 
 use super::criu::{self, Criu, Task};
 use super::files::{self, HeldFile, Holdings};
 use super::image::{self, Location, Processes};
+use super::program::{self, Programs};
 use super::rollback::{self, Rollback};
 use super::sandbox::{self, NoLinks};
 use super::warden::Warden;
@@ -22,20 +23,27 @@ pub(super) struct Restored {
     shepherd: Result<Pid>,
 }
 
+/// What the controller says of a restore.
+#[derive(Clone, Copy)]
+pub(super) struct Order<'a> {
+    pub job: &'a Job,
+    pub saved: RunId,
+    pub others_outputs: &'a [Bytes],
+}
+
 impl Restored {
     /// `lock` is lifted once the sockets exist. Each node is then open before any of them resumes,
     /// so no packet is lost.
     pub fn restore(
         warden: &Warden,
         image: Location<'_>,
-        job: &Job,
-        saved: RunId,
+        order: Order<'_>,
         lock: Locked,
     ) -> Result<Self> {
         let charge = &warden.charge;
-        let (part, record) = image.open_part(saved, charge.position)?;
+        let (part, record) = image.open_part(order.saved, charge.position)?;
         let Some(processes) = &record.processes else {
-            let shepherd = sandbox::start_shepherd(charge).blame(Fault::Tool)?;
+            let shepherd = sandbox::start_shepherd(warden).blame(Fault::Tool)?;
             return Ok(Self { part, criu: None, shepherd: Ok(shepherd) });
         };
         if processes.owner.uid != charge.owner.uid {
@@ -46,11 +54,15 @@ impl Restored {
             .blame(Fault::UnsuitableCpu)?;
         // CRIU only copies the pages, so those are verified while it works.
         record.verify(&part, |name| !image::is_pages(name))?;
+        let (program, programs) = (&processes.program, Programs(charge.programs.as_path().into()));
+        programs.fetch(image, program)?;
+        program::install(warden, program).blame(Fault::Tool)?;
         let criu = std::thread::scope(|scope| {
-            let verify = || record.verify(&part, image::is_pages);
+            let verify =
+                || record.verify(&part, image::is_pages).and(program::verify(image, program));
             let pages =
                 std::thread::Builder::new().spawn_scoped(scope, verify).blame(Fault::Tool)?;
-            let criu = bring_back(warden, job, &part, processes);
+            let criu = bring_back(warden, order, &part, processes);
             pages.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(criu)
         })?;
         drop(lock);
@@ -72,10 +84,11 @@ impl Restored {
     }
 }
 
-fn bring_back(warden: &Warden, job: &Job, part: &Path, saved: &Processes) -> Result<Criu> {
+fn bring_back(warden: &Warden, order: Order<'_>, part: &Path, saved: &Processes) -> Result<Criu> {
+    let job = order.job;
     let (charge, owner) = (&warden.charge, &warden.charge.owner);
     sandbox::unpack_memory(charge, &part.join(image::MEMORY)).blame(Fault::Tool)?;
-    let written = rollback::written_by_others(&warden.processes, job.id, &saved.files);
+    let mut written = rollback::written_by_others(&warden.processes, job.id, &saved.files);
     let has_rested = image::has_rested(part);
     let prepare_files = || {
         // Nothing is cut for a restore that is bound to fail.
@@ -86,6 +99,7 @@ fn bring_back(warden: &Warden, job: &Job, part: &Path, saved: &Processes) -> Res
                 file.require_unchanged(&found)?;
             }
         }
+        written.extend(rollback::among(&saved.files, order.others_outputs));
         let rollback = Rollback::new(job, has_rested, written);
         saved.files.iter().filter(|file| rollback::is_rolled_back(file)).try_for_each(|file| {
             let found = file.find(owner)?;

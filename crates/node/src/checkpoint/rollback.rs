@@ -39,6 +39,20 @@ pub fn written_by_others(processes: &File, job: JobId, files: &[HeldFile]) -> Ha
     written
 }
 
+/// Call as the owner. Those of `files` that one of `paths` leads to. Only a path that ends in the
+/// file's own name is tried, since a look at any other could hang on a dead file server.
+pub fn among(files: &[HeldFile], paths: &[Bytes]) -> Vec<Bytes> {
+    let identity = |path: &Bytes| fs::metadata(path.as_path()).map(|file| (file.dev(), file.ino()));
+    let is_named = |held: &&Bytes| {
+        let namesakes =
+            paths.iter().filter(|path| path.as_path().file_name() == held.as_path().file_name());
+        let mut others = namesakes.filter_map(|path| identity(path).ok());
+        identity(held).is_ok_and(|own| others.any(|other| other == own))
+    };
+    let written = files.iter().filter(|file| is_rolled_back(file));
+    written.map(|file| &file.path).filter(is_named).cloned().collect()
+}
+
 pub fn is_rolled_back(file: &HeldFile) -> bool {
     file.rights & WRITE != 0 && file.length.is_some() && !file.path.starts_with(b"/dev/shm/")
 }
@@ -158,11 +172,16 @@ fn cut_keeping_tail(mut contents: File, length: u64, tail: &Path) -> io::Result<
         .open(tail)?;
     kept.lock()?;
     contents.seek(SeekFrom::Start(length))?;
-    if io::copy(&mut contents, &mut kept)? > 0 {
-        kept.sync_all()?;
-        contents.set_len(length)?;
+    let copied = io::copy(&mut contents, &mut kept)?;
+    if copied == 0 {
+        return Ok(());
     }
-    Ok(())
+    kept.sync_all()?;
+    // The job is not running, so a file that has grown meanwhile has another writer.
+    match contents.metadata()?.len() > length + copied {
+        true => Ok(()),
+        false => contents.set_len(length),
+    }
 }
 
 #[cfg(test)]

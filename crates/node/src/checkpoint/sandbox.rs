@@ -17,7 +17,8 @@ use rustix::mount::{MountFlags, mount};
 use rustix::thread::UnshareFlags;
 
 use super::protocol::Charge;
-use super::{SYSTEM_PATH, owner, shepherd};
+use super::warden::Warden;
+use super::{SYSTEM_PATH, owner, program, shepherd};
 use crate::at_path;
 use crate::proctrack::{Cgroups, Pid};
 
@@ -26,6 +27,7 @@ const MEMORY: &str = "/dev/shm";
 const HOME: &str = "/dev/shm/.drover";
 pub(crate) const DOOR: &str = "/dev/shm/.drover/door";
 pub(crate) const COMMANDS: &str = "/dev/shm/.drover/bin";
+pub(super) const PROGRAM: &str = "/dev/shm/.drover/bin/drover";
 /// The owner's, and saved with the rest of `/dev/shm`.
 pub(crate) const STEPS: &str = "/dev/shm/.drover/steps";
 
@@ -55,9 +57,24 @@ pub fn furnish(charge: &Charge) -> io::Result<()> {
     fs::set_permissions(HOME, fs::Permissions::from_mode(0o755))?;
     chown(STEPS, Some(charge.owner.uid), Some(charge.owner.gid))?;
     symlink(charge.door.as_path(), DOOR)?;
-    charge.commands_dir.iter().try_for_each(|commands| symlink(commands.as_path(), COMMANDS))?;
+    fs::create_dir(COMMANDS)?;
+    File::create(PROGRAM)?;
+    charge.commands_dir.iter().try_for_each(|commands| link_commands(commands.as_path()))?;
     let set = |(name, value)| fs::write(format!("/proc/sys/net/ipv4/{name}"), value);
     PATIENT_TCP.into_iter().try_for_each(set)
+}
+
+/// What is a link to Drover's binary on the node is one to the job's copy here.
+fn link_commands(commands: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(commands).map_err(at_path(commands))? {
+        let entry = entry?;
+        let link = Path::new(COMMANDS).join(entry.file_name());
+        if link != Path::new(PROGRAM) {
+            let is_ours = fs::read_link(entry.path()).is_ok_and(|to| to == Path::new("drover"));
+            symlink(if is_ours { "drover".into() } else { entry.path() }, link)?;
+        }
+    }
+    Ok(())
 }
 
 pub fn last_pid() -> io::Result<u32> {
@@ -84,9 +101,10 @@ pub fn confine(command: &mut Command, cgroups: &[&Cgroups]) -> io::Result<()> {
     Ok(())
 }
 
-pub fn start_shepherd(charge: &Charge) -> io::Result<Pid> {
-    // By its path: `/proc/self/exe` lies on a mount of the host's, which CRIU could not find.
-    let mut command = Command::new(charge.program.as_path());
+pub(super) fn start_shepherd(warden: &Warden) -> io::Result<Pid> {
+    let charge = &warden.charge;
+    program::install(warden, &charge.program)?;
+    let mut command = Command::new(PROGRAM);
     let summons = OwnedFd::from(UnixDatagram::bind_addr(&shepherd::address()?)?);
     command.arg0("drover").arg(shepherd::COMMAND).current_dir("/");
     command.stdin(summons).stdout(Stdio::null()).stderr(Stdio::null());
@@ -101,7 +119,7 @@ pub fn start_shepherd(charge: &Charge) -> io::Result<Pid> {
     }
     owner::run_as(&mut command, &charge.owner);
     set_last_pid(FIRST_JOB_PID - 1)?;
-    Ok(Pid::from_child(&command.spawn().map_err(at_path(charge.program.as_path()))?))
+    Ok(Pid::from_child(&command.spawn().map_err(at_path(PROGRAM.as_ref()))?))
 }
 
 /// It runs as the owner, so that no link in the job's files can lead root anywhere.

@@ -12,6 +12,7 @@ use std::time::Duration;
 use drover_model::RunId;
 use drover_wire::{frame, socket};
 
+use super::program::Programs;
 use super::protocol::{Asked, CHARGE, Charge, Request, SOCKET};
 use super::warden;
 use crate::at_path;
@@ -19,6 +20,9 @@ use crate::proctrack::{Cgroup, Container};
 
 pub struct Sandboxes {
     directory: PathBuf,
+    pub programs: Programs,
+    /// The checksum of our own binary, once `programs` has it.
+    own_program: Option<String>,
     /// Each with whether it is being closed.
     runs: BTreeMap<RunId, bool>,
 }
@@ -37,7 +41,14 @@ impl Sandboxes {
                 _ => close(&entry.path(), Duration::from_secs(10)),
             }
         }
-        Self { directory, runs }
+        let programs = Programs(directory.with_file_name("programs"));
+        programs.remove_unused();
+        Self { directory, programs, own_program: None, runs }
+    }
+
+    pub fn own_program(&mut self) -> io::Result<String> {
+        let known = self.own_program.take().map_or_else(|| self.programs.keep_own(), Ok)?;
+        Ok(self.own_program.insert(known).clone())
     }
 
     fn directory_of(&self, run: RunId) -> PathBuf {

@@ -13,6 +13,8 @@ use drover_model::{Fault, NodeName, RunId};
 use super::criu::{self, Criu, Task};
 use super::files::{self, Holdings};
 use super::image::{self, Location, Processes, Record};
+use super::program::Programs;
+use super::protocol::Charge;
 use super::warden::Warden;
 use super::{Blame, Result, cpu, owner, rollback, sandbox, sockets, tree};
 use crate::proctrack::{Container, Pid};
@@ -22,6 +24,9 @@ use crate::switch::{Lock, Locked};
 /// cannot save.
 const SETTLING: Duration = Duration::from_secs(5);
 const GLANCE: Duration = Duration::from_millis(100);
+
+/// What an image may hold of deleted files, beyond the size of the job's memory on the node.
+const DELETED_MB: u64 = 2048;
 
 pub(super) struct Frozen {
     pub number: u32,
@@ -95,6 +100,7 @@ impl Frozen {
             members.iter().filter_map(|member| Pid::from_raw(member.pid)).collect();
         tree::require_owners(charge, &pids).blame(Fault::Unsupported)?;
         let holdings = Holdings::of(&members).blame(Fault::Tool)?;
+        require_bounded(charge, &holdings)?;
         let held_sockets = holdings.sockets.clone();
         let mut outward_sockets = sockets::outward(&held_sockets).blame(Fault::Tool)?;
         let require_rights = || holdings.require_rights(&charge.owner, |_, held| held.nlink() > 0);
@@ -147,6 +153,7 @@ impl Frozen {
             outward_sockets,
             files,
             socket_names,
+            program: warden.program.get().cloned().unwrap_or_default(),
         };
         Record::new(charge.run, Some(processes)).draft(part)
     }
@@ -157,6 +164,19 @@ impl Frozen {
     }
 }
 
+/// The rest of an image is memory, which the job's limit bounds. Root writes images, so no quota
+/// would keep one job from filling the disk that all rely on.
+fn require_bounded(charge: &Charge, holdings: &Holdings) -> Result<()> {
+    let (held, most) =
+        (holdings.deleted_bytes() >> 20, charge.memory_mb.saturating_add(DELETED_MB));
+    match held <= most {
+        true => Ok(()),
+        false => Err(Fault::Unsupported.because(format!(
+            "the job holds {held} MB in deleted files, and its image may take {most} MB of those; have it leave its scratch files their names"
+        ))),
+    }
+}
+
 /// For a node on which the run has started nothing.
 pub fn dump_nothing(image: Location<'_>, run: RunId, node: &NodeName) -> Result<()> {
     Record::new(run, None).draft(&image.make_part(node)?)
@@ -164,9 +184,12 @@ pub fn dump_nothing(image: Location<'_>, run: RunId, node: &NodeName) -> Result<
 
 /// Completes the node's part with what need not delay the job, and returns its size. It takes no
 /// warden, since the job may have ended.
-pub fn flush(image: Location<'_>, node: &NodeName) -> Result<u64> {
+pub fn flush(image: Location<'_>, node: &NodeName, programs: &Programs) -> Result<u64> {
     image.complete_part(node, |record| {
-        let Some(Processes { owner, files, .. }) = &mut record.processes else { return Ok(()) };
+        let Some(Processes { owner, files, program, .. }) = &mut record.processes else {
+            return Ok(());
+        };
+        programs.store(program, image)?;
         let written = rollback::written_by_others(&File::open("/proc")?, record.run.job, files);
         owner::act_as(owner, || {
             for file in files {

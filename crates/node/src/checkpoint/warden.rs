@@ -11,7 +11,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 use std::time::Duration;
 
 use drover_model::Fault;
@@ -21,7 +21,7 @@ use rustix::process::WaitOptions;
 use rustix::thread::UnshareFlags;
 
 use super::protocol::{Answer, Charge, Request};
-use super::restore::Restored;
+use super::restore::{Order, Restored};
 use super::save::Frozen;
 use super::{Blame, Result, criu, image, sandbox};
 use crate::proctrack::{Cgroup, Container, Limits, Pid};
@@ -41,6 +41,8 @@ pub(super) struct Warden {
     pub cgroup: Cgroup,
     /// The host's `/proc`.
     pub processes: File,
+    /// The checksum of the copy of Drover that the job runs.
+    pub program: OnceLock<String>,
     hold: Mutex<Hold>,
 }
 
@@ -78,7 +80,8 @@ fn serve(directory: PathBuf) -> io::Result<()> {
     set_socket_timeout(&listener, Timeout::Recv, Some(ORPHAN_CHECK))?;
     let charge = Charge::read(&directory)?;
     let (cgroup, processes) = (Cgroup::open(charge.cgroup()?)?, File::open("/proc")?);
-    let warden = Warden { charge, directory, cgroup, processes, hold: Mutex::default() };
+    let (program, hold) = Default::default();
+    let warden = Warden { charge, directory, cgroup, processes, program, hold };
     warden.hold().is_wanted = warden.charge.awaits_restore;
     let built = Work::build(&warden).map_err(|error| {
         Fault::Tool.because(format!("the job's sandbox could not be built: {error}"))
@@ -180,7 +183,7 @@ impl<'a> Work<'a> {
         sandbox::furnish(charge)?;
         charge.cgroups.of_shepherd().create(&Limits::default())?;
         let shepherd =
-            (!charge.awaits_restore).then(|| sandbox::start_shepherd(charge)).transpose()?;
+            (!charge.awaits_restore).then(|| sandbox::start_shepherd(warden)).transpose()?;
         Ok(Self { warden, shepherd, frozen: None, unrestored, restored: None })
     }
 
@@ -211,11 +214,12 @@ impl<'a> Work<'a> {
                     None => Ok(()),
                 }
             }
-            Request::Restore { number, directory, job, saved } => {
+            Request::Restore { number, directory, job, saved, others_outputs } => {
                 if let Some(lock) = self.unrestored.take() {
                     let image =
                         image::Location { directory: Path::new(directory.as_os_str()), number };
-                    self.restored = Some(Restored::restore(warden, image, &job, saved, lock));
+                    let order = Order { job: &job, saved, others_outputs: &others_outputs };
+                    self.restored = Some(Restored::restore(warden, image, order, lock));
                 }
                 self.restored().map(drop)
             }

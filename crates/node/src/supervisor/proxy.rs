@@ -40,6 +40,8 @@ pub struct Proxy {
     last_index: usize,
     summon_at: Instant,
     pub result: Option<PartResult>,
+    /// The local id of each task, by its pid in the sandbox.
+    tasks: HashMap<u32, u32>,
     /// By node id.
     asked_for: HashMap<u32, Request>,
     /// The inner supervisor has died, or has delivered all of its output. We then kill it: one that
@@ -74,6 +76,7 @@ impl Proxy {
             last_index: CONTROL,
             summon_at: Instant::now(),
             result: None,
+            tasks: HashMap::new(),
             asked_for: HashMap::new(),
             is_over: false,
         })
@@ -156,6 +159,11 @@ impl Proxy {
                 match message {
                     FromSupervisor::Ended(result) => self.result = Some(result),
                     FromSupervisor::Idle => self.is_over = true,
+                    FromSupervisor::Sampled { sample: Some(sample), .. } => {
+                        let processes = sample.processes.iter();
+                        self.tasks =
+                            processes.filter_map(|it| Some((it.pid, it.task?.local))).collect();
+                    }
                     FromSupervisor::Dial { node_id, .. } => {
                         self.asked_for.entry(node_id).or_default().dial = true
                     }
@@ -190,10 +198,21 @@ impl Proxy {
             assignment.cgroups.of_step(key.step).admit(pid.as_raw_pid())?;
             self.unsent.insert(0, ToSupervisor::Start(Box::new(inward(assignment))));
         }
+        self.send(ToSupervisor::Sample(0));
         self.is_over = status.step.is_some() && !status.busy;
         self.inner_key = Some(status.step.map_or(key, |(known, _)| known));
         self.result = status.result;
         Ok(())
+    }
+
+    /// Those of `members` that are tasks, with their local ids, which are below `count`.
+    pub fn leaders(&self, members: &[Pid], count: usize) -> HashMap<i32, usize> {
+        let leader = |pid: &Pid| {
+            let status = procfs::process::Process::new(pid.as_raw_pid()).ok()?.status().ok()?;
+            let local = *self.tasks.get(&status.nspid?.last()?.unsigned_abs())? as usize;
+            (local < count).then_some((pid.as_raw_pid(), local))
+        };
+        members.iter().filter_map(leader).collect()
     }
 
     pub fn deadline(&self) -> Option<Instant> {

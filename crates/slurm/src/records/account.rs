@@ -6,6 +6,7 @@ use drover_client::JobWithSteps;
 use drover_model::{Bytes, Ending, Job, Outcome, StateCode, Step, StepId, Timestamp, Traffic};
 
 use super::job_facts::{self as facts, Stream};
+use super::runs::Spent;
 use super::state::{self, ExitCode};
 use super::step::layout;
 use super::traffic;
@@ -23,6 +24,7 @@ pub struct Account {
     pub user_micros: u64,
     pub system_micros: u64,
     pub traffic: Traffic,
+    pub earlier: Spent,
     /// `--truncate`: only the time between these counts.
     pub window: Option<(Timestamp, Timestamp)>,
 }
@@ -36,6 +38,7 @@ impl Account {
             system_micros: usage.sum(|usage| usage.system_micros),
             traffic: traffic::own_total(usage.traffic.iter().map(|part| &part.traffic)),
             usage,
+            earlier: Spent::default(),
             window: None,
         }
     }
@@ -59,6 +62,7 @@ impl Account {
                 traffic: traffic::own_total(steps.iter().map(|step| &step.traffic)),
                 user_micros,
                 system_micros,
+                earlier: Spent::default(),
                 window,
             },
             steps,
@@ -106,16 +110,21 @@ impl Account {
     }
 
     pub fn elapsed(&self, now: Timestamp) -> u64 {
+        self.own_elapsed(now).saturating_add(self.earlier.seconds)
+    }
+
+    fn own_elapsed(&self, now: Timestamp) -> u64 {
         let running = if self.step.is_some() { u64::MAX } else { self.job.elapsed(now) };
         running.min(self.span(now))
     }
 
     pub fn suspended(&self, now: Timestamp) -> u64 {
-        self.span(now) - self.elapsed(now)
+        self.span(now) - self.own_elapsed(now)
     }
 
-    fn cpu_seconds_held(&self, now: Timestamp) -> u64 {
-        self.elapsed(now).saturating_mul(self.tres().cpus)
+    pub fn cpu_seconds_held(&self, now: Timestamp) -> u64 {
+        let own = self.own_elapsed(now).saturating_mul(self.tres().cpus);
+        own.saturating_add(self.earlier.cpu_seconds)
     }
 
     /// Seconds from becoming eligible to starting.

@@ -108,6 +108,24 @@ impl StepUsage {
         self.traffic.push(PartTraffic { node: node.clone(), first_rank, traffic: traffic.clone() });
     }
 
+    /// Adds the same step's usage in an earlier run, to that of the tasks and nodes that are known.
+    pub fn absorb(&mut self, earlier: &Self) {
+        let add = |total: &mut Usage, more: &Usage| {
+            total.user_micros = total.user_micros.saturating_add(more.user_micros);
+            total.system_micros = total.system_micros.saturating_add(more.system_micros);
+            total.read_bytes = total.read_bytes.saturating_add(more.read_bytes);
+            total.written_bytes = total.written_bytes.saturating_add(more.written_bytes);
+            total.major_faults = total.major_faults.saturating_add(more.major_faults);
+            total.peak_memory_bytes = total.peak_memory_bytes.max(more.peak_memory_bytes);
+        };
+        self.parts.iter_mut().zip(&earlier.parts).for_each(|(total, more)| add(total, more));
+        let by_rank: std::collections::HashMap<u32, &Usage> =
+            earlier.tasks.iter().map(|task| (task.rank, &task.usage)).collect();
+        for task in &mut self.tasks {
+            by_rank.get(&task.rank).into_iter().for_each(|more| add(&mut task.usage, more));
+        }
+    }
+
     pub fn sum(&self, amount: impl Fn(&Usage) -> u64) -> u64 {
         self.parts.iter().map(amount).fold(0, u64::saturating_add)
     }

@@ -12,6 +12,7 @@ use drover_wire::call::{History, Reply, Request};
 use crate::failure::Failure;
 use crate::output::{self, Context, Stdout, Value, json};
 use crate::records::account::{Account, SACCT};
+use crate::records::runs::EarlierRuns;
 use crate::records::{account_json, job_facts, traffic};
 use crate::{report, view};
 use options::{GRAMMAR, Settings};
@@ -51,10 +52,18 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8, Failure> {
     entries.sort_by_cached_key(|JobWithSteps { job, .. }| {
         (job.submitted.seconds(), job.family(), job.array_task().unwrap_or(u32::MAX))
     });
+    let mut earlier = match settings.all_attempts {
+        true => EarlierRuns::default(),
+        false => EarlierRuns::of(&client, &entries, with_steps)?,
+    };
     let rows = entries
         .into_iter()
         .flat_map(|entry| split(entry, settings.each_task))
-        .map(|entry| Account::rows(entry, counted))
+        .map(|entry| {
+            let (mut job, mut steps) = Account::rows(entry, counted);
+            earlier.add_to(&mut job, &mut steps, context.now);
+            (job, steps)
+        })
         .map(|(job, steps)| (job, if settings.jobs_only { Vec::new() } else { steps }))
         .filter(|(job, _)| settings.selects(job));
     output::with_stdout(|out| {

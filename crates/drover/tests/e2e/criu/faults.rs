@@ -58,6 +58,30 @@ fn a_job_finishes_from_its_periodic_checkpoint_when_a_node_dies() {
     assert!(cluster.output(&format!("sacct -nXPD -j {job} -o State")).starts_with("NODE_FAIL"));
 }
 
+#[test]
+fn a_job_whose_node_is_cut_off_but_alive_never_runs_twice() {
+    let Some(cluster) = Saving::start("lease = \"5s\"") else { return };
+    // Each line names the cgroup of the attempt that wrote it.
+    let script = "until [ -e enough ]; do echo $((++n)); grep -om1 'job-[0-9.]*' /proc/self/cgroup >>writers; sleep 0.05; done; echo $n >count";
+    let job = cluster.submit_script("", &format!("{ONCE}; {script}"));
+    cluster.await_text("out", "3\n");
+    cluster.checkpoint("create", job);
+    let agent = cluster.pid("n1").unwrap();
+    signal(agent, Signal::STOP);
+    let (old, new) = (format!("job-{job}.0"), format!("job-{job}.1"));
+    cluster.await_text("writers", &new);
+    let is_old = |(pid, _): &(i32, String)| {
+        std::fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|own| own.contains(&old))
+    };
+    assert!(cluster.processes().iter().any(is_old), "the first attempt is still there");
+    signal(agent, Signal::CONT);
+    wait_until("the first attempt is gone", || !cluster.processes().iter().any(is_old));
+    cluster.write("enough", "");
+    assert_eq!(cluster.finish(job, "State,NodeList"), "COMPLETED|n2");
+    assert_eq!(cluster.output("uniq writers"), format!("{old}\n{new}"));
+    assert_eq!(cluster.read("out"), numbers(1..=cluster.read("count").trim().parse().unwrap(), ""));
+}
+
 /// A phase lasts while one of its nodes' agents is stopped, so stopping them in turn walks a
 /// migration through its phases one by one.
 const HOLDERS: [(Phase, &str); 6] = [

@@ -89,6 +89,37 @@ fn an_arrays_common_log_is_never_cut() {
     assert_eq!(cluster.output("grep -v CANCELLED out"), "begun 1\nbegun 2\ndone\ndone");
 }
 
+#[test]
+fn the_default_output_is_rolled_back_and_leaves_no_tail() {
+    let Some(cluster) = Saving::start("") else { return };
+    let script = "echo one; ./gate saved; echo two; srun echo three >&2; echo >>runs; ./gate lost";
+    let job = cluster.user(&format!("sbatch --parsable --checkpoint --wrap '{script}'"));
+    cluster.await_gate("saved");
+    cluster.checkpoint("create", &job);
+    cluster.open_gate("saved");
+    cluster.await_gate("lost");
+    cluster.user(&format!("scontrol requeue {job}"));
+    cluster.await_text("runs", "\n\n");
+    cluster.open_gate("lost");
+    assert_eq!(cluster.finish(&job, "State"), "COMPLETED");
+    assert_eq!(cluster.output("cat slurm-*"), "one\ntwo\nthree");
+}
+
+#[test]
+fn the_output_of_a_job_that_no_node_of_ours_can_see_is_not_cut() {
+    let Some(cluster) = Saving::start("") else { return };
+    let job = cluster.submit_script("--open-mode=append", "echo ours; ./gate held; echo done");
+    cluster.await_gate("held");
+    cluster.checkpoint("create", job);
+    // One that has ended has no process here, just as one on another host.
+    cluster.user("ln -s . here; sbatch --wait --open-mode=append -o here/out --wrap 'echo theirs'");
+    cluster.user(&format!("scontrol requeue {job}"));
+    cluster.await_output(&format!("sacct -nXPD -j {job} -o State"), "REQUEUED\nRUNNING");
+    cluster.open_gate("held");
+    assert_eq!(cluster.finish(job, "State"), "COMPLETED");
+    assert_eq!(cluster.output("grep -v CANCELLED out"), "ours\ntheirs\ndone");
+}
+
 /// A job that runs these lines of Python and then waits at the gate `name`.
 fn python_job(cluster: &Saving, name: &str, lines: &str) -> u64 {
     let program = format!("import os, socket; {lines}; os.system('./gate {name}')");

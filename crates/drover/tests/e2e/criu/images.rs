@@ -13,7 +13,9 @@ fn a_damaged_image_is_named_and_the_job_is_not_started_over() {
     cluster.checkpoint("vacate", job);
     cluster.open_gate("held");
     cluster.run_as(USER, &format!("ls {IMAGES}/")).failed_saying("Permission denied");
-    for file in ["manifest", "node-n1/record", "node-n1/pstree.img", "node-n1/pages-3.img"] {
+    for file in
+        ["manifest", "node-n1/record", "node-n1/pstree.img", "node-n1/pages-3.img", "drover-*"]
+    {
         let path = cluster.output(&format!("ls {IMAGES}/1/{file}"));
         cluster.output(&format!(
             "cp {path} whole; printf X | dd of={path} bs=1 seek=100 conv=notrunc"
@@ -62,14 +64,7 @@ fn old_images_are_pruned_and_none_is_written_where_users_could_change_it() {
 #[test]
 fn an_agent_killed_while_criu_works_loses_neither_the_save_nor_the_restore() {
     let Some(cluster) = Saving::start("") else { return };
-    let (real, work) = (cluster.output("command -v criu"), cluster.path(""));
-    let gated = format!(
-        "#!/bin/sh -p\n[ $1 = swrk ] && (cd {work:?} && ./gate $(cat phase)) >/dev/null 2>&1\nexec {real} \"$@\"\n"
-    );
-    cluster.script("gated-criu", &gated);
-    cluster.write("drover.toml", format!("criu = {:?}", cluster.path("gated-criu")));
-    cluster.output("drover down");
-    cluster.up("--config drover.toml");
+    cluster.gate_criu("");
     let job = cluster.submit_script("-w n1", "echo begun; srun ./gate held; echo done");
     cluster.await_gate("held");
     cluster.write("phase", "n1");
@@ -87,4 +82,42 @@ fn an_agent_killed_while_criu_works_loses_neither_the_save_nor_the_restore() {
     cluster.open_gate("held");
     assert_eq!(cluster.finish(job, "State,NodeList"), "COMPLETED|n2");
     assert_eq!(cluster.read("out"), "begun\ndone\n");
+}
+
+#[test]
+fn a_job_that_was_saved_before_an_upgrade_resumes_after_it() {
+    let Some(cluster) = Saving::start("") else { return };
+    // The second `srun` is started by its path on the node.
+    let script = "srun --overlap ./gate one & \"$CLUSTER\"/commands/srun --overlap ./gate two && wait $! && srun echo done";
+    let job = cluster.submit_script("-w n1", script);
+    ["one", "two"].into_iter().for_each(|gate| cluster.await_gate(gate));
+    let upgrade = |release: u32| {
+        cluster.output(&format!(
+            "cd ../bin && cp drover new && echo {release} >>new && mv new drover"
+        ));
+        cluster.kill(&["controller", "n1", "n2", "n3", "n4"]);
+        cluster.up("");
+    };
+    cluster.checkpoint("vacate", job);
+    upgrade(2);
+    cluster.checkpoint("restart", job);
+    upgrade(3);
+    cluster.migrate(job, "n2");
+    let copies = format!("stat -c %i {IMAGES}/[12]/drover-* | uniq -c | awk '{{ print $1 }}'");
+    assert_eq!(cluster.output(&copies), "2", "the images share one copy");
+    ["one", "two"].into_iter().for_each(|gate| cluster.open_gate(gate));
+    assert_eq!(cluster.finish(job, "State"), "COMPLETED");
+    assert_eq!(cluster.read("out"), "done\n");
+}
+
+#[test]
+fn deleted_files_cannot_make_an_image_of_any_size() {
+    let Some(cluster) = Saving::start("") else { return };
+    let script = "fallocate -l 2200M big; exec 3<big; rm big; ./gate held";
+    let job = cluster.submit_script("--mem=100", script);
+    cluster.await_gate("held");
+    let refused = cluster.run_as(USER, &format!("scontrol checkpoint create {job}"));
+    refused.failed_saying("in deleted files, and its image may take 2148 MB");
+    cluster.open_gate("held");
+    assert_eq!(cluster.finish(job, "State"), "COMPLETED");
 }

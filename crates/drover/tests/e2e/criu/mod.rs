@@ -6,6 +6,7 @@ mod files;
 mod images;
 mod moves;
 mod mpi;
+mod operations;
 
 use std::ops::Deref;
 
@@ -69,6 +70,18 @@ impl Saving {
     #[track_caller]
     pub fn await_text(&self, file: &str, text: &str) {
         wait_until(&format!("{file} has {text:?}"), || self.read(file).contains(text));
+    }
+
+    /// Starts the cluster again, with a CRIU that first waits at the gate that the file `phase` names.
+    fn gate_criu(&self, toml: &str) {
+        let (real, work) = (self.output("command -v criu"), self.path(""));
+        let gated = format!(
+            "#!/bin/sh -p\n[ $1 = swrk ] && (cd {work:?} && ./gate $(cat phase)) >/dev/null 2>&1\nexec {real} \"$@\"\n"
+        );
+        self.script("gated-criu", &gated);
+        self.write("drover.toml", format!("criu = {:?}\n{toml}", self.path("gated-criu")));
+        self.output("drover down");
+        self.up("--config drover.toml");
     }
 
     /// Waits for a restore to fail, and returns what `scontrol checkpoint error` says of it.

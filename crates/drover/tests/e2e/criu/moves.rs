@@ -35,7 +35,7 @@ fn steps_on_several_nodes_keep_their_input_output_and_exit_codes() {
     let script = r#"srun -N2 -n2 --overlap -u -l sh -c 'echo before; ./gate side; echo after; exit 3' >side 2>&1 &
 { seq 50000; ./gate input; seq 50001 100000; } | srun -N1 -n1 -r1 --overlap cat
 wait $!; echo "side $?"
-srun -N2 -n2 hostname | sort"#;
+srun -N2 -n2 -o name-%N sh -c 'echo $(hostname) $SLURMD_NODENAME'; cat name-n1 name-n2"#;
     let job = cluster.submit_script("-w n[1-2] -N2", script);
     cluster.await_text("side", "0: before");
     cluster.await_text("side", "1: before");
@@ -49,7 +49,7 @@ srun -N2 -n2 hostname | sort"#;
     cluster.migrate(job, "n[2-3]");
     ["side", "input"].iter().for_each(|gate| cluster.open_gate(gate));
     assert_eq!(cluster.finish(job, "State"), "COMPLETED");
-    assert_eq!(cluster.read("out"), numbers(1..=100_000, "") + "side 3\nn1\nn2\n");
+    assert_eq!(cluster.read("out"), numbers(1..=100_000, "") + "side 3\nn1 n1\nn2 n2\n");
     assert_eq!(
         cluster.output("grep -v srun: side | sort"),
         "0: after\n0: before\n1: after\n1: before"

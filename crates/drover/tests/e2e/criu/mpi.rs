@@ -15,17 +15,13 @@ fn keeps_its_checksum(library: &str) {
         return;
     };
     cluster.output(&format!("{compiler} -O2 -o churn '{}'", source("tests/mpi/churn.c").display()));
-    let undisturbed = cluster.user("UCX_TLS=self,sm srun -n4 ./churn 20 /");
+    let undisturbed = cluster.user("touch open; UCX_TLS=self,sm srun -n4 ./churn 20 open");
     let job = cluster.submit_script(TWO_BY_TWO, "srun ./churn 20 go");
     cluster.await_text("out", "round 9\n");
     move_twice(&cluster, job);
     cluster.write("go", "");
-    cluster.await_text("out", "checksum");
+    assert_eq!(cluster.finish(job, "State,ExitCode"), "COMPLETED|0:0");
     assert_eq!(cluster.read("out").trim_end(), undisturbed);
-    // MPICH 4.0 can hang in `MPI_Finalize` over TCP, saved or not.
-    if library != "mpich" {
-        assert_eq!(cluster.finish(job, "State"), "COMPLETED");
-    }
 }
 
 #[test]
@@ -43,12 +39,18 @@ fn hpcc_succeeds(launcher: &str) {
         return;
     };
     let example = std::fs::read_to_string(source("examples/hpcc.sbatch")).unwrap();
-    // The gate keeps the job there to be moved, however fast the machine.
-    let script = example.replace("srun hpcc", &format!("{launcher} hpcc; ../gate moved"));
-    let job = cluster.submit_script(TWO_BY_TWO, &script);
-    cluster.await_text(&format!("hpcc-{job}/hpccoutf.txt"), "Begin of MPIRandomAccess");
+    // However fast the machine, the ranks stay in their collectives until the file exists.
+    let linger = source("tests/mpi/linger.c");
+    cluster.output(&format!("mpicc.openmpi -shared -fPIC -o linger.so '{}'", linger.display()));
+    let start = format!("{launcher} env LD_PRELOAD=$PWD/../linger.so LINGER_UNTIL=../moved hpcc");
+    let job = cluster.submit_script(TWO_BY_TWO, &example.replace("srun hpcc", &start));
+    let report = format!("hpcc-{job}/hpccoutf.txt");
+    cluster.await_text(&report, "Begin of MPIRandomAccess");
     move_twice(&cluster, job);
-    cluster.open_gate(&format!("hpcc-{job}/moved"));
+    let is_rank = |(_, words): &(i32, String)| words.trim_end_matches(['\0', ' ']) == "hpcc";
+    assert_eq!(cluster.processes().into_iter().filter(is_rank).count(), 4);
+    assert!(!cluster.read(&report).contains("Success="), "hpcc ended before the second move");
+    cluster.write("moved", "");
     assert_eq!(cluster.finish(job, "State"), "COMPLETED", "{}", cluster.read("out"));
     assert!(cluster.read("out").ends_with("Success=1\n"));
 }

@@ -4,7 +4,6 @@
 //! a new agent answers a repeated order as the old one would have.
 
 use std::io;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use drover_model::{Bytes, Fault, Job, Phase, RunId, SaveMethod};
@@ -47,6 +46,7 @@ impl Node {
             let ours = shares.find(|(_, share)| share.node == self.config.name);
             let (position, share) =
                 ours.ok_or(io::Error::other("the job does not have this node"))?;
+            let program = self.sandboxes.own_program()?;
             self.sandboxes.open(&Charge {
                 run,
                 owner: (*job.owner).clone(),
@@ -56,7 +56,9 @@ impl Node {
                 network: self.networks.ticket(run.into(), table, &self.config.name),
                 door: self.site.door.clone(),
                 commands_dir: self.site.commands_dir.clone(),
-                program: own_program()?.into(),
+                program,
+                programs: self.sandboxes.programs.0.as_path().into(),
+                memory_mb: share.memory_mb,
                 criu: criu.into(),
                 awaits_restore,
                 node: self.config.name.clone(),
@@ -94,11 +96,9 @@ impl Node {
                 (Some(Phase::Dump), self.dump(run, number, &directory))
             }
             CheckpointTask::Flush => {
-                let node = self.config.name.clone();
-                (
-                    Some(Phase::Flush),
-                    Ok(Box::new(move |image: Location<'_>| save::flush(image, &node)) as Work),
-                )
+                let (node, programs) = (self.config.name.clone(), self.sandboxes.programs.clone());
+                let flush = move |image: Location<'_>| save::flush(image, &node, &programs);
+                (Some(Phase::Flush), Ok(Box::new(flush) as Work))
             }
             CheckpointTask::Seal { record, .. } => {
                 let seal = move |image: Location<'_>| image.seal(run, record).map(|()| 0_u64);
@@ -113,9 +113,14 @@ impl Node {
                 };
                 (None, Ok(Box::new(prune) as Work))
             }
-            CheckpointTask::Restore { job, saved } => {
-                let restore =
-                    |job| Request::Restore { number, directory: directory.clone(), job, saved };
+            CheckpointTask::Restore { job, saved, others_outputs } => {
+                let restore = |job| Request::Restore {
+                    number,
+                    directory: directory.clone(),
+                    job,
+                    saved,
+                    others_outputs,
+                };
                 let asked =
                     self.prepare_restore(&job).and_then(|()| self.ask_warden(run, &restore(job)));
                 (Some(Phase::Restore), asked)
@@ -189,10 +194,4 @@ impl Node {
         }
         self.prepare_run(job).and_then(|()| self.warden_for(job, true)).map(drop).blame(Fault::Tool)
     }
-}
-
-/// After an upgrade, that is the new release.
-fn own_program() -> io::Result<PathBuf> {
-    let path = Bytes::from(std::env::current_exe()?);
-    Ok(Bytes::from(path.strip_suffix(b" (deleted)").unwrap_or(&path)).as_path().to_owned())
 }

@@ -93,7 +93,10 @@ impl Part {
             Role::Task(local) => Some((pid, *local)),
             _ => None,
         };
-        let leaders: HashMap<i32, usize> = self.children.iter().filter_map(local_id).collect();
+        let leaders: HashMap<i32, usize> = match &self.proxy {
+            Some(proxy) => proxy.leaders(&members, self.ranks.len()),
+            None => self.children.iter().filter_map(local_id).collect(),
+        };
         let (usage, tasks) = self.accounts.sample(&self.cgroups, &members, &leaders);
         let ids = |&local: &usize| TaskIds { rank: self.ranks[local], local: local as u32 };
         let describe =

@@ -97,13 +97,17 @@ impl Part {
             ..PartResult::default()
         });
         self.escalation.kill_by(now);
-        self.accounts.record_death(None, &result.usage);
+        // Its CPU time may include that of earlier runs, and the cgroup has this run's.
+        let usage = Usage { user_micros: 0, system_micros: 0, ..result.usage };
+        self.accounts.record_death(None, &usage);
         self.inner_result = Some(result);
     }
 
-    /// Whether its result is only waiting for the inner supervisor to die.
+    /// Whether a sample has to wait: for a result that only awaits the inner supervisor's death,
+    /// or, in that supervisor, for the tasks, since it is asked only once which they are.
     pub fn is_about_to_report(&self) -> bool {
-        self.inner_result.is_some()
+        let is_inner = *self.assignment.site.door == *crate::checkpoint::sandbox::DOOR.as_bytes();
+        self.inner_result.is_some() || is_inner && self.phase == Phase::Opening
     }
 
     /// Adds what the inner supervisor said of its tasks, and nothing that could touch another job.

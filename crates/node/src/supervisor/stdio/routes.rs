@@ -30,6 +30,8 @@ pub struct Routes {
 impl Routes {
     pub fn new(launch: &Launch, node: &str, ranks: &[u32]) -> Self {
         let stdio = &launch.step.spec.stdio;
+        let present = node.into();
+        let node = &**launch.job.inner_name(&present);
         let of_rank = |&rank: &u32| {
             let file = |pattern: &Bytes| {
                 let place =
