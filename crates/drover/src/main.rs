@@ -19,6 +19,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    drover_node::checkpoint::switch_to_jobs_program();
     let mut arguments = std::env::args_os();
     let program = arguments.next().unwrap_or_default();
     if let Some(status) = Path::new(&program).file_name().and_then(|name| run(name, &mut arguments))

@@ -148,7 +148,7 @@ impl Environment {
         self.set("SLURM_GTIDS", ranks.join(","));
         self.set("SLURM_NODEID", node_id);
         self.set("SLURM_CPUS_ON_NODE", part.cpus.len());
-        self.set_each(&["SLURMD_NODENAME", "SLURM_TOPOLOGY_ADDR"], &part.node);
+        self.set_each(&["SLURMD_NODENAME", "SLURM_TOPOLOGY_ADDR"], job.inner_name(&part.node));
         self.set("SLURM_TOPOLOGY_ADDR_PATTERN", "node");
         self.describe_pbs(job, step, &part.node, cluster);
     }

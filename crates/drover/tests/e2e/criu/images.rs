@@ -35,9 +35,9 @@ fn a_cpu_that_lacks_the_jobs_instructions_is_named() {
     // The sandbox has a /proc of its own, which is where the richer CPU has to be shown.
     let job = cluster.submit_script("", "./gate held");
     cluster.await_gate("held");
-    let shepherd = cluster.processes().into_iter().find(|(_, words)| words.contains("__shepherd"));
+    let inside = cluster.processes().into_iter().find(|(_, words)| words.contains("./gate held"));
     cluster.output("sed -E 's/^(flags|Features).*/& avx1024/' /proc/cpuinfo >cpuinfo");
-    let pid = shepherd.unwrap().0;
+    let pid = inside.unwrap().0;
     cluster.output(&format!("nsenter -t {pid} -m -p mount --bind $PWD/cpuinfo /proc/cpuinfo"));
     cluster.checkpoint("vacate", job);
     let said = cluster.refused_restart(job);
