@@ -35,7 +35,8 @@ pub enum Petition {
 pub struct Members {
     authority: Arc<Authority>,
     keyring: Arc<Keyring>,
-    controller: Endpoint,
+    /// Where tokens lead.
+    pub controller: Endpoint,
     /// A name has at most one that is not revoked.
     credentials: HashMap<CredentialId, Credential>,
     invitations: HashMap<Digest, Invitation>,
@@ -207,7 +208,12 @@ impl Engine {
             MembershipRequest::Revoke(names) => self.revoke(&names)?,
             MembershipRequest::Remove(names) => {
                 self.cluster.check_vacant(&names)?;
-                self.revoke(&names)?;
+                // A node that `drover up` made in this store never had a credential.
+                let members = self.members()?;
+                let has_joined = |name: &&NodeName| {
+                    self.cluster.node(name).is_none() || members.held_by(name).is_some()
+                };
+                self.revoke(&names.iter().filter(has_joined).cloned().collect::<Vec<_>>())?;
                 self.cluster.remove_nodes(&names)?;
             }
         }

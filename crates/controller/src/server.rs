@@ -20,15 +20,19 @@ pub async fn serve(config: Config) -> Result<(), Error> {
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut hang_up = signal(SignalKind::hangup())?;
     let mut store = Store::open(&config.state_dir.join("drover.db"))?;
-    let members = match &config.listen {
+    let mut members = match &config.listen {
         Address::Tcp(endpoint) => {
             Some(Members::open(&mut store, endpoint, config.settings.certificate_lifetime)?)
         }
         Address::Unix(_) => None,
     };
+    let listener = Listener::bind(&config.listen)?;
+    if let (Some(members), Address::Tcp(bound)) = (&mut members, listener.address()) {
+        members.controller.port = bound.port;
+    }
     let engine =
         Engine::start(store, config.settings, config.read_settings, members, mail::start())?;
-    let (listener, door) = (Listener::bind(&config.listen)?, Door::bind(&config.door)?);
+    let door = Door::bind(&config.door)?;
     let (inputs, inbox) = mpsc::channel();
     let mut engine = tokio::task::spawn_blocking(move || engine.run(&inbox));
     let mut connections = JoinSet::new();

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -10,7 +11,11 @@ use drover_model::JobRef;
 
 use crate::output::{note, shown};
 use crate::site::Site;
-use crate::{checkpoints, daemon, doctor, local, net, site, status, switch, why};
+use crate::{checkpoints, daemon, doctor, local, nest, net, site, status, switch, why};
+
+/// For a controller that has just been started to show itself, and then to serve.
+const LAUNCH_TIME: Duration = Duration::from_secs(3);
+const OPENING_TIME: Duration = Duration::from_secs(30);
 
 /// A workload manager for Linux clusters that runs Slurm's job scripts
 #[derive(Parser)]
@@ -33,6 +38,10 @@ enum Command {
     Env(AnyPlace),
     /// Cancel a private cluster's jobs and stop it
     Down(Place),
+    /// Run a command, or a shell, with a personal cluster on the nodes of a Slurm or PBS job
+    Nest(nest::Options),
+    #[command(name = nest::PART, hide = true, subcommand)]
+    Nested(nest::Part),
     /// Show the daemons and their pids
     Status {
         #[command(flatten)]
@@ -153,8 +162,14 @@ impl HostFile {
         })
     }
 
+    /// A script may ask in the instant after it has started the controller, whose door appears as
+    /// a link first and opens once the store has been read.
     fn client(&self) -> anyhow::Result<Client> {
-        Ok(Client::at(self.target()?.socket()))
+        let door = || self.target().map(|target| target.socket());
+        let is_opening = || door().is_ok_and(|door| door.is_symlink() && !door.exists());
+        local::within(LAUNCH_TIME, || is_opening() || door().map_or(true, |door| door.exists()));
+        local::within(OPENING_TIME, || !is_opening());
+        Ok(Client::at(door()?))
     }
 
     /// None if commands here go to a private cluster.
@@ -249,6 +264,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             None => local::print_environment(&place.private.existing()?)?,
         },
         Command::Down(place) => local::down(&place.existing()?)?,
+        Command::Nest(options) => return nest::run(options),
+        Command::Nested(part) => return nest::run_part(part),
         Command::Status { place, json } => {
             status::print(&place.site_door()?.map_or_else(|| place.private.socket(), Ok)?, json)?
         }

@@ -6,11 +6,12 @@ use std::path::Path;
 
 use anyhow::{Context, bail};
 use drover_client::{ClusterDir, Daemon};
-use drover_model::NodeName;
+use drover_model::{NodeName, Settings};
 use drover_wire::Address;
 use rustix::fs::{FlockOperation, Mode, fcntl_lock};
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tracing_subscriber::filter::LevelFilter;
 
 use crate::local::{Shape, configuration, files, host};
 use crate::output::shown;
@@ -20,21 +21,22 @@ pub fn controller(dir: &ClusterDir) -> anyhow::Result<()> {
     rustix::process::umask(Mode::from_raw_mode(0o077));
     raise_descriptor_limit()?;
     let own = dir.clone();
-    let images = dir.path().join("checkpoints");
-    let complete = move |mut settings: drover_model::Settings| {
-        settings.checkpoint_dir.get_or_insert_with(|| images.as_path().into());
-        settings
-    };
-    let settings = complete(Shape::saved(dir)?.settings(&files::configuration(dir))?);
+    let settings = Shape::saved(dir)?.settings(&files::configuration(dir))?;
     Ok(drover_controller::run(drover_controller::Config {
         state_dir: dir.controller(),
-        settings,
+        settings: with_checkpoints_in(dir, settings),
         door: dir.door(),
         listen: address(dir, &Daemon::Controller),
         read_settings: Box::new(move || {
-            configuration::read_again(&own).map(&complete).map_err(|error| format!("{error:#}"))
+            let settings = configuration::read_again(&own).map_err(|error| format!("{error:#}"))?;
+            Ok(with_checkpoints_in(&own, settings))
         }),
     })?)
+}
+
+pub fn with_checkpoints_in(dir: &ClusterDir, mut settings: Settings) -> Settings {
+    settings.checkpoint_dir.get_or_insert_with(|| dir.path().join("checkpoints").into());
+    settings
 }
 
 pub fn agent(dir: &ClusterDir, name: NodeName) -> anyhow::Result<()> {
@@ -56,6 +58,7 @@ pub fn agent(dir: &ClusterDir, name: NodeName) -> anyhow::Result<()> {
         memory_mb: shape.memory_mb,
         criu: configuration::criu(dir),
         machine_share: shape.nodes.map(|count| (index, count)),
+        is_guest: false,
     })?)
 }
 
@@ -87,9 +90,18 @@ pub fn raise_descriptor_limit() -> anyhow::Result<()> {
 }
 
 pub fn start_log() {
+    start_log_up_to(LevelFilter::INFO);
+}
+
+pub fn start_log_of_warnings() {
+    start_log_up_to(LevelFilter::WARN);
+}
+
+fn start_log_up_to(level: LevelFilter) {
     // Reporting a failed write to the log would itself fail, with a panic, on a full disk.
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
+        .with_max_level(level)
         .with_target(false)
         .log_internal_errors(false)
         .init();

@@ -6,6 +6,7 @@ mod cli;
 mod daemon;
 mod doctor;
 mod local;
+mod nest;
 mod net;
 mod output;
 mod site;

@@ -57,7 +57,9 @@ pub fn print(socket: &Path, json: bool) -> anyhow::Result<()> {
     let socket = dir.as_ref().map_or(socket.to_owned(), ClusterDir::door);
     let cluster = ask(&socket, ANSWER_TIME);
     // The locks are private to the cluster's owner; other users get the controller's word.
-    let (controller, agents) = match (dir.as_ref().and_then(pids_from_locks), &cluster) {
+    // So does everyone for a nest, whose agents are on other hosts.
+    let local = dir.as_ref().filter(|dir| !crate::nest::home::is_locked(dir));
+    let (controller, agents) = match (local.and_then(pids_from_locks), &cluster) {
         (Some(pids), _) => pids,
         (None, Some(cluster)) => pids_from_controller(cluster),
         (None, None) => (None, Vec::new()),

@@ -9,6 +9,7 @@
 //! ```
 
 use std::collections::HashMap;
+use std::io::ErrorKind;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -26,6 +27,7 @@ use crate::{Connection, Desk, DoorEvent, Reader, Replies, connect, enrolment, tl
 pub struct Uplink {
     address: Address,
     state: Arc<Mutex<State>>,
+    patience: Option<Duration>,
 }
 
 #[derive(Default)]
@@ -60,10 +62,15 @@ impl Uplink {
         if let (Address::Tcp(controller), Some(keyring)) = (&address, transport::keyring()) {
             tokio::spawn(enrolment::keep_renewed(Arc::clone(keyring), controller.clone()));
         }
-        Self { address, state: Arc::default() }
+        Self { address, state: Arc::default(), patience: None }
     }
 
-    /// Tries until the controller answers, and fails only if it turns the agent away.
+    /// For a controller that never restarts: a closed port, or this long a silence, is its end.
+    pub fn giving_up_after(self, patience: Option<Duration>) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// Tries until the controller answers, and fails if it turns the agent away or is given up.
     /// Safe to cancel. Drop the last [`Incoming`] first.
     pub async fn connect(&self, hello: Hello) -> Result<(Welcome, Incoming), Refusal> {
         self.connect_saying(FromAgent::Hello(Box::new(hello))).await
@@ -89,9 +96,17 @@ impl Uplink {
                 Err(FrameError::Io(error)) if tls::is_revoked(&error) => {
                     return Err(RefusalKind::PermissionDenied.because(tls::explain(&error)));
                 }
+                Err(FrameError::Io(error))
+                    if self.patience.is_some() && error.kind() == ErrorKind::ConnectionRefused =>
+                {
+                    return Err(RefusalKind::Unreachable.because("it has stopped"));
+                }
                 Err(FrameError::Io(error)) => tls::explain(&error),
                 Err(error) => error.to_string(),
             };
+            if self.patience.is_some_and(|patience| since.elapsed() > patience) {
+                return Err(RefusalKind::Unreachable.because(complaint));
+            }
             if complaint != last_complaint && since.elapsed() > Duration::from_secs(1) {
                 tracing::warn!("cannot reach the controller, and will keep trying: {complaint}");
                 last_complaint = complaint;

@@ -17,8 +17,10 @@ fn mark(dir: &ClusterDir) -> PathBuf {
     dir.controller().join("host")
 }
 
-/// Whether this host has started the cluster and not stopped it. Fails if another host has.
+/// Whether this host has started the cluster and not stopped it. Fails if another host has, or a
+/// nest uses the directory.
 pub fn is_claimed(dir: &ClusterDir) -> Result<bool> {
+    crate::nest::home::check_vacant(dir)?;
     let mark = mark(dir);
     match std::fs::read_link(&mark) {
         Ok(host) if host == Path::new(&host_name()) => Ok(true),

@@ -23,6 +23,8 @@ use drover_wire::call::ClusterStatus;
 pub use down::down;
 pub use environment::{print_environment, print_variables};
 pub use shape::Shape;
+pub use start::START_TIME;
+pub use stop::within;
 pub use up::{UpOptions, up};
 
 /// The cluster's state as seen through one door, or none if that does not answer in time.
@@ -31,7 +33,7 @@ pub fn ask(door: &Path, time: Duration) -> Option<ClusterStatus> {
 }
 
 /// A daemon that is stopped or stuck accepts a call and never answers it.
-fn call_within<T: Send + 'static>(
+pub fn call_within<T: Send + 'static>(
     door: &Path,
     time: Duration,
     call: impl FnOnce(&Client) -> T + Send + 'static,

@@ -10,20 +10,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use drover_client::{ClusterDir, Daemon, Patience};
-use drover_wire::SOCKET_VARIABLE;
 
 use super::{ask, files, scope};
+use crate::nest::variables;
 use crate::output::shown;
 
 /// Long enough for the controller to read a queue of millions on a busy machine.
-const START_TIME: Duration = Duration::from_secs(120);
+pub const START_TIME: Duration = Duration::from_secs(120);
 /// A daemon that we did not start has had its time already.
 const ANSWER_TIME: Duration = Duration::from_secs(20);
 const ONE_TRY: Duration = Duration::from_secs(2);
-
-/// Variables that describe an enclosing job or cluster, which daemons would pass for their own.
-const JOB_VARIABLES: &[&str] =
-    &[SOCKET_VARIABLE, "SLURM", "SBATCH_", "SRUN_", "SALLOC_", "PBS_", "PMI_", "PMIX_"];
 
 pub struct Starter<'a> {
     dir: &'a ClusterDir,
@@ -116,12 +112,7 @@ impl<'a> Starter<'a> {
                 command.args(["agent", &format!("--name={name}")])
             }
         };
-        for (name, _) in std::env::vars_os() {
-            let bytes = name.as_encoded_bytes();
-            if JOB_VARIABLES.iter().any(|prefix| bytes.starts_with(prefix.as_bytes())) {
-                command.env_remove(name);
-            }
-        }
+        variables::hide_outer_job(&mut command);
         let log = files::open_private(&files::log(self.dir, daemon))?;
         let log_offset = log.metadata()?.len();
         command.arg("--dir").arg(self.dir.path()).current_dir("/");

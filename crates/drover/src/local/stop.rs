@@ -66,7 +66,7 @@ fn is_gone(pid: Pid) -> bool {
     test_kill_process(pid).is_err()
 }
 
-fn within(time: Duration, mut condition: impl FnMut() -> bool) -> bool {
+pub fn within(time: Duration, mut condition: impl FnMut() -> bool) -> bool {
     let since = Instant::now();
     while !condition() {
         let Some(pause) = Patience::For(time).pause(since) else { return false };

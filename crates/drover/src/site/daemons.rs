@@ -70,6 +70,7 @@ pub fn agent(site: &Site) -> Result<()> {
         cpus: site.host.cpus,
         memory_mb: site.host.memory_mb,
         machine_share: None,
+        is_guest: false,
         criu: site.host.criu.clone(),
     })?)
 }

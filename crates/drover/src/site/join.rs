@@ -23,7 +23,7 @@ pub struct JoinOptions {
     name: Option<String>,
 }
 
-pub(super) fn runtime() -> std::io::Result<Runtime> {
+pub fn runtime() -> std::io::Result<Runtime> {
     Builder::new_current_thread().enable_all().build()
 }
 

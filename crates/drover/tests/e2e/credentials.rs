@@ -117,3 +117,15 @@ fn a_node_is_removed_only_when_it_has_no_job() {
     hosts.await_output("head", "sinfo -h -o %N", "n1");
     assert_eq!(hosts.output("head", &format!("sacct -nXP -j {job} -o NodeList")), "n2");
 }
+
+#[test]
+fn a_token_can_be_asked_for_in_the_instant_that_the_controller_starts() {
+    if lacks_hosts() {
+        return;
+    }
+    let hosts = Hosts::bare();
+    hosts.configure("");
+    let line = "drover token & drover controller --config head.toml & controller=$!
+        wait %1; status=$?; kill $controller; wait; exit $status";
+    assert!(hosts.output("head", line).parse::<drover_trust::Token>().is_ok());
+}

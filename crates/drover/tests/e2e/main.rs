@@ -17,6 +17,7 @@ mod hosts;
 mod lifecycle;
 mod lost_nodes;
 mod mpi;
+mod nest;
 mod networks;
 mod own_saves;
 mod personal;

@@ -46,7 +46,10 @@ impl Machine {
         let usable = origin::memory_limit_bytes().map_or(total, |limit| limit.min(total));
         let share = config.machine_share.unwrap_or((0, 1));
         let memory_mb = config.memory_mb.unwrap_or((usable >> 20) / u64::from(share.1.max(1)));
-        Ok(Self::new(cpus.collect(), origin::cpu_quota(), config.cpus, share, memory_mb))
+        // A guest that may run on more CPUs than it was granted shares them, as under a quota.
+        let granted = config.cpus.filter(|_| config.is_guest).map(u64::from);
+        let quota = origin::cpu_quota().into_iter().chain(granted).min();
+        Ok(Self::new(cpus.collect(), quota, config.cpus, share, memory_mb))
     }
 
     pub fn new(

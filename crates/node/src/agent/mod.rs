@@ -37,6 +37,8 @@ use crate::switch::Survey;
 
 /// How often the load is reported and spare supervisors are let go.
 const HOUSEKEEPING: Duration = Duration::from_secs(15);
+/// How long a guest tries to reach a controller that is silent.
+const GUEST_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -57,6 +59,8 @@ pub struct Config {
     pub machine_share: Option<(u32, u32)>,
     /// None looks for it on `PATH`.
     pub criu: Option<PathBuf>,
+    /// It runs in another system's allocation, and its controller will not outlast that.
+    pub is_guest: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -86,6 +90,8 @@ enum Event {
     /// The processes that a dead supervisor left are gone.
     Swept(StepKey, PartResult),
     Unkillable(StepKey, String),
+    /// The run's end was not the beginning of ours.
+    Believed(drover_model::RunId),
     Stream(streams::Request),
     SandboxClosed(drover_model::RunId),
     Checkpoint(drover_wire::checkpoint::CheckpointReport),
@@ -111,6 +117,11 @@ pub fn clear(spool_dir: &Path) -> Result<(), Error> {
     if spool_dir.exists() { recovery::clear(&Spool::open(spool_dir)?) } else { Ok(()) }
 }
 
+/// Has every step end as for a requeue, and returns the supervisors. Its agent must not be running.
+pub fn end_steps(spool_dir: &Path) -> Result<Vec<crate::proctrack::Pid>, Error> {
+    Ok(recovery::end_steps(&Spool::open(spool_dir)?)?)
+}
+
 async fn serve(mut config: Config) -> Result<(), Error> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -124,7 +135,9 @@ async fn serve(mut config: Config) -> Result<(), Error> {
     let (door, relays) = (Door::bind(&config.door)?, Listener::bind(&config.listen)?);
     config.listen = relays.address().clone();
     let (events, mut arrivals) = mpsc::unbounded_channel();
-    let uplink = Uplink::new(config.controller.clone());
+    let is_guest = config.is_guest;
+    let uplink =
+        Uplink::new(config.controller.clone()).giving_up_after(is_guest.then_some(GUEST_PATIENCE));
     let index = config.machine_share.map_or(0, |(index, _)| index);
     let survey = Survey { controller: config.controller.clone(), index };
     let mut node = Node::recover(config, spool, usual_open_files, uplink.clone(), events.clone())?;
@@ -144,15 +157,22 @@ async fn serve(mut config: Config) -> Result<(), Error> {
             node.tidy();
         }
     };
+    let serving = async {
+        tokio::select! {
+            refusal = follow_controller(uplink.clone(), survey, events.clone()) => Err(Error::Rejected(refusal)),
+            () = work => Ok(()),
+            () = door.serve(uplink) => Ok(()),
+            () = drover_link::serve_relays(relays, streams::Host(events)) => Ok(()),
+        }
+    };
     let result = tokio::select! {
-        refusal = follow_controller(uplink.clone(), survey, events.clone()) => Err(Error::Rejected(refusal)),
-        () = work => Ok(()),
-        () = door.serve(uplink) => Ok(()),
-        () = drover_link::serve_relays(relays, streams::Host(events)) => Ok(()),
+        biased;
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
+        result = serving => result,
     };
-    while let Ok(event) = arrivals.try_recv() {
+    // What stops a guest also stops its jobs, which must not be reported as having ended.
+    while !is_guest && let Ok(event) = arrivals.try_recv() {
         node.handle(event);
     }
     node.stop().await;

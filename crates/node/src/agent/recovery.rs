@@ -49,6 +49,14 @@ pub fn take_over(spool: &Spool) -> io::Result<Vec<(SupervisorId, Status, UnixStr
     Ok(asked.into_iter().filter_map(answer).collect())
 }
 
+pub fn end_steps(spool: &Spool) -> io::Result<Vec<Pid>> {
+    let end = |(_, status, control): (SupervisorId, Status, UnixStream)| {
+        let _ = frame::write(&control, &ToSupervisor::End(drover_model::Outcome::Requeued));
+        Pid::from_raw(status.pid as i32)
+    };
+    Ok(take_over(spool)?.into_iter().filter_map(end).collect())
+}
+
 /// Leaves whatever follows a frame in the socket, for its next reader.
 struct Bytewise<'a>(&'a UnixStream);
 

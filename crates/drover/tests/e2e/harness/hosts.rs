@@ -250,7 +250,7 @@ impl Hosts {
     }
 }
 
-fn keep_namespaces() -> Child {
+pub fn keep_namespaces() -> Child {
     let mut command = Command::new("unshare");
     command.args(["--net", "--mount", "--uts", "sh", "-c", "echo; read -r _"]);
     let mut keeper = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();

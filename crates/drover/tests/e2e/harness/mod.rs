@@ -12,7 +12,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
-pub use hosts::{EXTRA_GROUP, Hosts, lacks_hosts};
+pub use command::{Ran, Running};
+pub use hosts::{EXTRA_GROUP, Hosts, keep_namespaces, lacks_hosts};
 
 const DEADLINE: Duration = Duration::from_secs(120);
 
@@ -36,7 +37,7 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 
 /// Runs a command again and again until it prints this.
 #[track_caller]
-fn await_output(expected: &str, run: impl Fn() -> command::Ran) {
+pub fn await_output(expected: &str, run: impl Fn() -> command::Ran) {
     let since = Instant::now();
     wait_until(&format!("a command prints {expected:?}"), || {
         let ran = run();

@@ -1,5 +1,6 @@
 //! The agent's state, and what it reports as supervisors finish or die.
 
+mod doubt;
 mod heartbeat;
 mod networks;
 mod orders;
@@ -54,6 +55,8 @@ pub struct Node {
     next_traffic_sample: Option<tokio::time::Instant>,
     /// Kept to be reported again on a new connection.
     unkillable: Vec<(StepKey, String)>,
+    /// Runs whose end is not yet to be reported.
+    doubted: HashSet<RunId>,
     uplink: Uplink,
     is_welcome: bool,
     spool_is_full: bool,
@@ -94,6 +97,7 @@ impl Node {
             Event::Checkpoint(report) => self.report(Report::Checkpoint(report)),
             Event::Swept(step, result) => self.finish_step(step, result),
             Event::Unkillable(step, reason) => self.report_unkillable(step, reason),
+            Event::Believed(run) => self.believe(run),
             Event::Stream(request) => {
                 let is_known = self.ledger.steps().contains_key(&request.step);
                 self.streams.answer(&self.spool, request, is_known);
@@ -156,6 +160,7 @@ impl Node {
     fn finish_step(&mut self, step: StepKey, mut result: PartResult) {
         self.blame_spool(step, &mut result);
         self.end_traffic(step, &mut result);
+        self.doubt(step, &result);
         let record = self.ledger.steps().get(&step);
         if matches!(record, Some(StepRecord::Running { ends_run: true, .. })) {
             let others = self.running_steps(step.run).filter(|&(other, _)| other != step);
@@ -196,7 +201,7 @@ impl Node {
 
     /// Before the welcome nothing is sent, so that what follows it is in order.
     fn report(&self, report: Report) {
-        if self.is_welcome {
+        if self.is_welcome && !self.is_doubted(&report) {
             self.uplink.send(FromAgent::Report(report));
         }
     }

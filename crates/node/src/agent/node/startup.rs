@@ -74,6 +74,7 @@ impl Node {
             interconnect: crate::interconnect::Interconnect::default(),
             next_traffic_sample: Some(tokio::time::Instant::now()),
             unkillable: Vec::new(),
+            doubted: HashSet::new(),
             is_welcome: false,
             networks,
             spool_is_full: false,
