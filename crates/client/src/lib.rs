@@ -3,6 +3,7 @@
 //! A call keeps its request id when it is sent again, so the client may retry through the restart
 //! of any daemon without doing anything twice.
 
+mod accounts;
 mod attach;
 mod checkpoints;
 mod cluster_dir;

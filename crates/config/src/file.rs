@@ -58,6 +58,8 @@ pub struct File {
     max_switch_wait: Option<Wait>,
     #[serde(default)]
     traffic: crate::traffic::TrafficTable,
+    #[serde(default)]
+    priority: crate::priority::PriorityTable,
 }
 
 #[derive(Deserialize)]
@@ -70,6 +72,8 @@ struct PartitionEntry {
     max_time: Option<Limit>,
     default_time: Option<Spanned<Limit>>,
     max_nodes: Option<Count>,
+    priority_factor: Option<Weight>,
+    qos: Option<Name>,
     network: Option<Network>,
     default_memory_per_cpu: Option<Megabytes>,
 }
@@ -172,6 +176,7 @@ impl File {
             min_job_age: seconds(self.min_job_age, defaults.min_job_age),
             mail_program: path(self.mail_program),
             traffic: self.traffic.settings()?,
+            priority: self.priority.settings(),
             lease: period(self.lease, defaults.lease),
             licences: self.licences.map(|licences| licences.0).unwrap_or_default(),
             checkpoint_dir: self.checkpoint_dir.map(|directory| directory.0.into()),
@@ -248,6 +253,8 @@ fn partitions(
             max_time,
             default_time: entry.default_time.as_ref().map(|limit| limit.get_ref().0),
             network: entry.network.as_ref().map(|network| network.0.clone()),
+            priority_factor: entry.priority_factor.as_ref().map_or(1, |factor| factor.0),
+            qos: entry.qos.as_ref().map(|name| name.0.to_ascii_lowercase()),
             max_nodes: entry.max_nodes.as_ref().map(|count| count.0),
             default_memory_per_cpu_mb: entry.default_memory_per_cpu.as_ref().map(|size| size.0),
         })

@@ -6,6 +6,7 @@ mod file;
 mod gpus;
 mod host;
 mod licences;
+mod priority;
 mod switches;
 mod traffic;
 mod values;

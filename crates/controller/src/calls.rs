@@ -128,6 +128,9 @@ impl Engine {
                 }
                 result => result,
             },
+            Request::ChangeAccounts(changes) => {
+                self.cluster.change_accounts(caller, &changes).map(|()| Reply::Done)
+            }
             Request::Reconfigure => {
                 caller.may_administer("reload the configuration").and_then(|()| self.reload())
             }

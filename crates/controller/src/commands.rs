@@ -26,6 +26,7 @@ impl Engine {
         let cluster = settings.cluster_name.clone();
         let (new, packed) = new_job(owner, submission)?;
         let job = self.cluster.submit(caller, new, &past)?;
+        notices.extend(self.limit_notice(job));
         self.turn
             .blobs
             .extend(packed.into_iter().flat_map(|packed| packed.blobs).map(|blob| (job, blob)));

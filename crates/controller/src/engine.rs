@@ -101,6 +101,8 @@ fn restore(store: &Store, settings: Settings, now: Timestamp) -> Result<Cluster,
         jobs: live.jobs,
         steps: live.steps,
         nodes: live.nodes,
+        accounts: live.accounts,
+        charges: live.charges,
         checkpoints: live.checkpoints,
     };
     Ok(Cluster::restore(settings, records, now))
@@ -233,6 +235,8 @@ impl Engine {
             checkpoints: &outbox.checkpoints,
             removed_checkpoints: &outbox.removed_checkpoints,
             events: &outbox.events,
+            accounts: outbox.accounts.as_ref(),
+            charges: &outbox.charges,
             forgotten: &outbox.forgotten,
             blobs: &blobs,
             traffic: &traffic,

@@ -3,6 +3,7 @@
 //! One thread serves the sockets and passes what arrives to the engine, a second thread that owns
 //! the core and the store.
 
+mod accounts;
 mod agents;
 mod calls;
 mod checkpoints;

@@ -39,6 +39,8 @@ impl Engine {
             Request::List(listing) => self.list(&listing),
             Request::Cluster => Ok(Reply::Cluster(Box::new(self.status()))),
             Request::Switch => Ok(Reply::Switch(self.cluster.switch_statuses().collect())),
+            Request::Accounts { with_shares } => Ok(self.accounts(with_shares)),
+            Request::Priorities(first) => Ok(self.priorities(first)),
             Request::Script(job) => self.script(caller, &job),
             Request::Explain(job) => self.explain(&job),
             Request::Route(step) => self.route(caller, self.present_key(step)),

@@ -26,6 +26,8 @@ fn is_public(request: &Request) -> bool {
         request,
         Request::List(_)
             | Request::Cluster
+            | Request::Accounts { .. }
+            | Request::Priorities(_)
             | Request::Explain(_)
             | Request::Wait(_)
             | Request::Switch

@@ -5,6 +5,7 @@ use drover_model::{
 };
 
 use crate::Outbox;
+use crate::accounts::Books;
 use crate::checkpoint::CheckpointTable;
 use crate::job::JobTable;
 use crate::node::NodeTable;
@@ -37,6 +38,8 @@ pub struct Records {
     /// The steps that have not ended.
     pub steps: Vec<Step>,
     pub nodes: Vec<Node>,
+    pub accounts: drover_model::Accounts,
+    pub charges: Vec<drover_model::Charged>,
     pub checkpoints: Vec<drover_model::Checkpoints>,
 }
 
@@ -67,7 +70,8 @@ impl Caller {
 impl Cluster {
     /// Every node starts out as not responding.
     pub fn restore(settings: Settings, records: Records, now: Timestamp) -> Self {
-        let jobs = JobTable::restore(records.jobs, records.last_job);
+        let mut jobs = JobTable::restore(records.jobs, records.last_job);
+        jobs.books = Books::restore(records.accounts, records.charges);
         let mut cluster = Self {
             nodes: NodeTable::restore(records.nodes, &settings),
             checkpoints: CheckpointTable::restore(records.checkpoints, |id| jobs.get(id).is_some()),
@@ -84,6 +88,7 @@ impl Cluster {
             cluster.nodes.claim(job);
         }
         cluster.rebuild_ledger();
+        cluster.reopen_books();
         cluster
     }
 
@@ -101,6 +106,7 @@ impl Cluster {
         while let Some(id) = self.jobs.due(self.now) {
             self.wake(id);
         }
+        self.review_if_due();
         self.schedule();
         self.settle_checkpoints();
         self.forget_finished_jobs();
@@ -111,15 +117,22 @@ impl Cluster {
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let forgetting = self.jobs.longest_finished().map(|(ended, _)| self.forgetting_time(ended));
         let saving = self.checkpoints.next_alarm().map(|(at, _)| at);
-        [saving, self.jobs.next_deadline(), self.steps.next_deadline(), forgetting]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.next_review(),
+            saving,
+            self.jobs.next_deadline(),
+            self.steps.next_deadline(),
+            forgetting,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     pub fn take_outbox(&mut self) -> Outbox {
         let mut outbox = std::mem::take(&mut self.outbox);
         outbox.jobs = self.jobs.take_changed();
+        self.jobs.books.take_changed(&mut outbox);
         outbox.steps = self.steps.take_changed();
         (outbox.checkpoints, outbox.removed_checkpoints) = self.checkpoints.take_changed();
         outbox.nodes = self.nodes.take_changed();

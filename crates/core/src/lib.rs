@@ -4,6 +4,7 @@
 //! [`Cluster::take_outbox`]. The caller stores the records and events in one transaction, and only
 //! then replies or performs an effect. If that fails, it builds a new [`Cluster`] from the store.
 
+mod accounts;
 mod checkpoint;
 mod cluster;
 mod job;
@@ -14,6 +15,7 @@ pub mod schedule;
 mod step;
 mod switch;
 
+pub use accounts::Quota;
 pub use cluster::{Caller, Cluster, Records};
 pub use job::{Acted, Forecast, NewJob};
 pub use outbox::{CheckpointCommand, Effect, NodeCommand, Outbox};

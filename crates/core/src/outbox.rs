@@ -15,6 +15,10 @@ pub struct Outbox {
     pub checkpoints: Vec<Checkpoints>,
     pub removed_checkpoints: Vec<JobId>,
     pub events: Vec<Event>,
+    /// All of them, if any has changed.
+    pub accounts: Option<drover_model::Accounts>,
+    /// One with nothing spent is to be removed.
+    pub charges: Vec<drover_model::Charged>,
     /// Jobs and arrays that can never run again, so that their payloads can go.
     pub forgotten: Vec<JobId>,
     pub effects: Vec<Effect>,
@@ -68,6 +72,8 @@ impl Outbox {
         self.checkpoints.append(&mut later.checkpoints);
         self.removed_checkpoints.append(&mut later.removed_checkpoints);
         self.events.append(&mut later.events);
+        self.accounts = later.accounts.or(self.accounts.take());
+        self.charges.append(&mut later.charges);
         self.forgotten.append(&mut later.forgotten);
         self.effects.append(&mut later.effects);
         self.frees_windows |= later.frees_windows;

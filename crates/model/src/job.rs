@@ -210,6 +210,9 @@ pub enum WaitReason {
         #[n(1)]
         is_maintenance: bool,
     },
+    /// It would pass a limit of its association, QOS or partition.
+    #[n(17)]
+    Limit(#[n(0)] Box<crate::LimitReached>),
 }
 
 /// An attempt that has been given nodes.

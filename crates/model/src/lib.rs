@@ -3,6 +3,7 @@
 //! These types are stored and sent as CBOR with numbered fields. To stay readable across versions,
 //! never change or reuse a number, and make a new field an `Option` or mark it `#[cbor(default)]`.
 
+mod accounts;
 mod bytes;
 mod checkpoint;
 mod dependency;
@@ -39,6 +40,7 @@ mod traffic;
 pub mod units;
 mod update;
 
+pub use accounts::*;
 pub use bytes::*;
 pub use checkpoint::*;
 pub use dependency::*;

@@ -27,3 +27,8 @@ pub const TRAFFIC_POINTS: usize = 128;
 pub const TRAFFIC_PEERS_PER_STEP: u32 = 16_384;
 pub const TRAFFIC_PEERS_PER_NODE: u32 = 1 << 22;
 pub const TRAFFIC_DETAIL_BYTES: usize = 2 << 20;
+/// The name of an account, a QOS or a user who is given an account.
+pub const ACCOUNT_NAME_BYTES: usize = 255;
+pub const ACCOUNT_DEPTH: usize = 32;
+pub const ASSOCIATIONS: usize = 50_000;
+pub const QOS_COUNT: usize = 256;

@@ -70,6 +70,13 @@ pub enum RefusalKind {
     /// GPUs, or a type of them, that no node has; or a request for them that contradicts itself.
     #[n(23)]
     InvalidGpus,
+    #[n(24)]
+    InvalidAccount,
+    #[n(25)]
+    InvalidQos,
+    /// It would pass a limit of its association, QOS or partition.
+    #[n(26)]
+    OverLimit,
 }
 
 impl RefusalKind {

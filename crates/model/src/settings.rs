@@ -50,6 +50,8 @@ pub struct Settings {
     pub switch_tree: crate::SwitchTree,
     #[n(16)]
     pub licences: Vec<crate::Licence>,
+    #[n(17)]
+    pub priority: crate::PrioritySettings,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -75,6 +77,12 @@ pub struct Partition {
     /// For a job that names none.
     #[n(8)]
     pub network: Option<crate::NetworkRequest>,
+    /// Over the highest of any partition, it is its jobs' part of the points for a partition.
+    #[n(9)]
+    pub priority_factor: u32,
+    /// The QOS whose limits bind all of its jobs.
+    #[n(10)]
+    pub qos: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -123,6 +131,8 @@ impl Partition {
             max_time: TimeLimit::Unlimited,
             default_time: None,
             max_nodes: None,
+            priority_factor: 1,
+            qos: None,
             network: None,
             default_memory_per_cpu_mb: None,
         }
@@ -143,6 +153,7 @@ impl Default for Settings {
             administrators: Vec::new(),
             certificate_lifetime: 90 * 24 * 3600,
             lease: 300,
+            priority: crate::PrioritySettings::default(),
             licences: Vec::new(),
             network: crate::NetworkSettings::default(),
             checkpoint_dir: None,

@@ -194,4 +194,8 @@ pub enum PartitionChange {
     Nodes(#[n(0)] Vec<NodeName>),
     #[n(5)]
     MakeDefault,
+    #[n(6)]
+    PriorityFactor(#[n(0)] u32),
+    #[n(7)]
+    Qos(#[n(0)] Option<String>),
 }

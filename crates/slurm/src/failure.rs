@@ -82,6 +82,11 @@ pub fn wording(kind: RefusalKind) -> &'static str {
     use RefusalKind::*;
     match kind {
         UnknownJob | UnknownStep => "Invalid job id specified",
+        InvalidAccount => "Invalid account or account/partition combination specified",
+        InvalidQos => "Invalid qos specification",
+        OverLimit => {
+            "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
+        }
         UnknownNode => "Invalid node name specified",
         UnknownPartition => "Invalid partition name specified",
         PartitionClosed => "Required partition not available (inactive or drain)",

@@ -14,19 +14,22 @@ mod srun;
 mod text_file;
 pub mod values;
 
-mod accounts;
 mod lookup;
 mod output;
 mod records;
 mod report_style;
 mod sacct;
+mod sacctmgr;
 mod sampling;
 mod scancel;
 mod scontrol;
 mod seff;
 mod selection;
 mod sinfo;
+mod sprio;
 mod squeue;
+mod sreport;
+mod sshare;
 mod sstat;
 mod view;
 
@@ -50,15 +53,17 @@ pub const COMMANDS: &[Command] = &[
     Command { name: "srun", main: srun::main },
     Command { name: "salloc", main: salloc::main },
     Command { name: "sacct", main: sacct::main },
-    Command { name: "sacctmgr", main: accounts::sacctmgr },
+    Command { name: "sacctmgr", main: sacctmgr::main },
     Command { name: "sattach", main: sattach::main },
     Command { name: "sbcast", main: sbcast::main },
     Command { name: "scancel", main: scancel::main },
     Command { name: "scontrol", main: scontrol::main },
     Command { name: "seff", main: seff::main },
     Command { name: "sinfo", main: sinfo::main },
+    Command { name: "sprio", main: sprio::main },
     Command { name: "squeue", main: squeue::main },
-    Command { name: "sshare", main: accounts::sshare },
+    Command { name: "sreport", main: sreport::main },
+    Command { name: "sshare", main: sshare::main },
     Command { name: "sstat", main: sstat::main },
 ];
 

@@ -17,6 +17,9 @@ pub struct Commit<'a> {
     pub checkpoints: &'a [Checkpoints],
     pub removed_checkpoints: &'a [JobId],
     pub events: &'a [Event],
+    pub accounts: Option<&'a drover_model::Accounts>,
+    /// One with nothing spent is removed.
+    pub charges: &'a [drover_model::Charged],
     pub traffic: &'a [drover_model::TrafficDetail],
     /// Each with the job or array that uses it.
     pub blobs: &'a [(JobId, Blob)],
@@ -49,6 +52,8 @@ impl Commit<'_> {
             && self.checkpoints.is_empty()
             && self.removed_checkpoints.is_empty()
             && self.events.is_empty()
+            && self.accounts.is_none()
+            && self.charges.is_empty()
             && self.traffic.is_empty()
             && self.forgotten.is_empty()
             && self.receipts.is_empty()
@@ -80,6 +85,7 @@ impl Store {
         let transaction = self.connection.transaction()?;
         write_records(&transaction, commit)?;
         write_blobs(&transaction, commit)?;
+        crate::accounts::write(&transaction, commit)?;
         crate::traffic::write(&transaction, commit.traffic)?;
         if let Some(cutoff) = commit.drop_receipts_before {
             transaction.prepare_cached("DELETE FROM receipts WHERE at < ?")?.execute([cutoff.0])?;

@@ -3,6 +3,7 @@
 //! A row holds its whole record as CBOR, beside the few columns that queries select by. One commit
 //! is one transaction, and it is on disk when `commit` returns.
 
+mod accounts;
 mod commit;
 mod history;
 mod members;
@@ -50,6 +51,8 @@ pub struct Live {
     pub jobs: Vec<Job>,
     pub steps: Vec<Step>,
     pub nodes: Vec<Node>,
+    pub accounts: drover_model::Accounts,
+    pub charges: Vec<drover_model::Charged>,
     pub checkpoints: Vec<drover_model::Checkpoints>,
 }
 

@@ -31,7 +31,10 @@ impl Store {
         let last: i64 =
             self.connection
                 .query_row("SELECT coalesce(max(id), 0) FROM jobs", [], |row| row.get(0))?;
+        let (accounts, charges) = self.accounts()?;
         Ok(Live {
+            accounts,
+            charges,
             last_job: JobId(last.unsigned_abs()),
             jobs,
             steps,

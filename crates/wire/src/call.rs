@@ -132,6 +132,18 @@ pub enum Request {
     /// Answered with `Switch`.
     #[n(21)]
     Switch,
+    /// Answered with `Accounts`.
+    #[n(22)]
+    Accounts {
+        #[n(0)]
+        with_shares: bool,
+    },
+    /// All of the changes are made, or none. Answered with `Done`.
+    #[n(23)]
+    ChangeAccounts(#[n(0)] Vec<drover_model::AccountChange>),
+    /// Answered with `Priorities`, from this job on.
+    #[n(24)]
+    Priorities(#[n(0)] JobId),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -322,6 +334,11 @@ pub enum Reply {
     /// In place of `StepWaiting`: one of its nodes has no window free.
     #[n(22)]
     StepAwaitsWindow,
+    #[n(23)]
+    Accounts(#[n(0)] Box<crate::accounts::AccountsStatus>),
+    /// In order of job id. Empty after the last page.
+    #[n(24)]
+    Priorities(#[n(0)] Vec<drover_model::JobPriority>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

@@ -3,6 +3,7 @@
 //! Fields are numbered as in `drover-model`, under the same rules. A change that an older peer
 //! would misread raises [`frame::PROTOCOL_VERSION`].
 
+pub mod accounts;
 pub mod agent;
 pub mod call;
 pub mod checkpoint;

@@ -23,7 +23,8 @@ pub struct Indexes {
     /// Unfinished jobs by owner and name, those that have started first.
     pub namesakes: BTreeSet<Namesake>,
     pub pending_tasks: u64,
-    pub started_jobs: u64,
+    /// Running or completing.
+    pub started: BTreeSet<JobId>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,6 +65,13 @@ impl Array {
     }
 }
 
+impl QueueKey {
+    pub fn of(job: &Job) -> Self {
+        let first_task = job.array.as_ref().and_then(|part| part.tasks.first());
+        Self { priority: Reverse(job.priority), family: job.family(), first_task, id: job.id }
+    }
+}
+
 impl Namesake {
     pub fn of(job: &Job) -> Self {
         let owner_and_name =
@@ -92,7 +100,9 @@ impl Indexes {
                 let kept = if is_kept { CHECKPOINT_KEPT_SECONDS } else { 0 };
                 set(&mut self.finished, (ending.at.plus_seconds(kept), id), present)
             }
-            JobState::Running(_) | JobState::Completing { .. } => count(&mut self.started_jobs, 1),
+            JobState::Running(_) | JobState::Completing { .. } => {
+                set(&mut self.started, id, present)
+            }
             JobState::Pending(_) => {
                 count(
                     &mut self.pending_tasks,
@@ -125,14 +135,7 @@ impl Indexes {
 
     fn set_waiting(&mut self, job: &Job, present: bool) {
         if job.eligible.is_some() {
-            let first_task = job.array.as_ref().and_then(|part| part.tasks.first());
-            let key = QueueKey {
-                priority: Reverse(job.priority),
-                family: job.family(),
-                first_task,
-                id: job.id,
-            };
-            set(&mut self.queue, key, present);
+            set(&mut self.queue, QueueKey::of(job), present);
         }
         // Only open conditions, or every task that `aftercorr` has freed would hear of each other end.
         let progress = job.waiting().map_or(&[][..], |waiting| &waiting.progress);

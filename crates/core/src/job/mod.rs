@@ -14,5 +14,6 @@ mod view;
 
 pub use act::Acted;
 pub(crate) use admit::limit_in;
+pub(crate) use submit::priority_of;
 pub use submit::{Forecast, NewJob};
 pub(crate) use table::JobTable;

@@ -3,14 +3,11 @@
 use drover_model::limits::ARRAY_SIZE;
 use drover_model::{
     ArrayExtent, ArrayPart, ArraySpec, EventKind, Hold, Job, JobId, JobKind, JobSpec, JobState,
-    Needs, NodeName, PayloadRef, Refusal, RefusalKind, Shared, StepSpec, TimeLimit, Timestamp,
-    User, Waiting,
+    Needs, NodeName, ORDINARY_PRIORITY, PayloadRef, Refusal, RefusalKind, Shared, StepSpec,
+    TimeLimit, Timestamp, User, Waiting,
 };
 
 use crate::{Caller, Cluster};
-
-/// The priority of a job with no `--nice`. Equal priorities start in order of submission.
-const ORDINARY_PRIORITY: u32 = 1 << 31;
 
 pub struct NewJob {
     pub owner: User,
@@ -97,7 +94,10 @@ impl Cluster {
         if let Some(checkpoint) = &mut job.spec.make_mut().checkpoint {
             checkpoint.series = self.now;
         }
+        self.associate(caller, &mut job)?;
         self.admit(&mut job)?;
+        self.admit_within_limits(&mut job, None)?;
+        job.priority = self.jobs.books.priority(&job);
         Ok(job)
     }
 
@@ -115,6 +115,7 @@ impl Cluster {
     }
 }
 
+/// Before any points for age, fair share and the like, which the job table adds.
 pub fn priority_of(spec: &JobSpec, hold: Option<Hold>) -> u32 {
     match (hold, spec.priority) {
         (Some(_), _) => 0,

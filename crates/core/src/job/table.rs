@@ -1,18 +1,20 @@
-//! The jobs that the controller holds. Records change only through here, so the indexes and the
-//! list of what must be stored cannot fall behind.
+//! The jobs that the controller holds. Records change only through here, so the indexes, the
+//! books and the list of what must be stored cannot fall behind.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, Index};
 
 use drover_model::{Coverage, IndexSet, Job, JobId, JobRef, Timestamp};
 
-use super::index::{Array, Indexes};
+use super::index::{Array, Indexes, QueueKey};
 use super::timers;
+use crate::accounts::Books;
 
 #[derive(Default)]
 pub struct JobTable {
     jobs: BTreeMap<JobId, Box<Job>>,
     indexes: Indexes,
+    pub books: Books,
     last_id: JobId,
     changed: BTreeSet<JobId>,
     /// Changed records that have left the table: earlier attempts, and forgotten jobs.
@@ -109,7 +111,9 @@ impl JobTable {
         JobId(self.last_id.0 + 1)
     }
 
-    pub fn insert(&mut self, job: Job) {
+    pub fn insert(&mut self, mut job: Job) {
+        job.priority = self.books.priority(&job);
+        self.books.count(&job, true);
         self.last_id = self.last_id.max(job.id);
         self.indexes.set(&job, true);
         self.changed.insert(job.id);
@@ -119,10 +123,42 @@ impl JobTable {
     pub fn edit(&mut self, id: JobId, change: impl FnOnce(&mut Job)) {
         if let Some(job) = self.jobs.get_mut(&id) {
             self.indexes.set(job, false);
+            self.books.count(job, false);
+            let was_unfinished = !job.is_finished();
             change(job);
+            job.priority = self.books.priority(job);
+            if was_unfinished && job.is_finished() && job.run().is_some() {
+                self.books.charge(job);
+            }
+            self.books.count(job, true);
             self.indexes.set(job, true);
             self.changed.insert(id);
         }
+    }
+
+    /// Shows every job to books that have just been reopened.
+    pub fn recount(&mut self) {
+        for job in self.jobs.values_mut() {
+            self.books.count(job, true);
+            if job.eligible.is_none() {
+                job.priority = self.books.priority(job);
+            }
+        }
+    }
+
+    /// Gives the queue the priorities of the last review, which are not worth storing. Returns
+    /// whether its order has changed.
+    pub fn rank_again(&mut self) -> bool {
+        let mut keys = Vec::with_capacity(self.indexes.queue.len());
+        for key in &self.indexes.queue {
+            if let Some(job) = self.jobs.get_mut(&key.id) {
+                job.priority = self.books.priority(job);
+                keys.push(QueueKey::of(job));
+            }
+        }
+        let is_reordered = !keys.is_sorted();
+        self.indexes.queue = keys.into_iter().collect();
+        is_reordered
     }
 
     /// Gives these tasks a record and an id of their own, unless they are all that the record has.

@@ -25,7 +25,14 @@ impl Cluster {
             self.change(caller, &mut job, change, past)?;
         }
         if job.waiting().is_some() && changes.iter().any(bears_on_placement) {
+            if changes
+                .iter()
+                .any(|change| matches!(change, JobChange::Account(_) | JobChange::Qos(_)))
+            {
+                self.associate(caller, &mut job)?;
+            }
             self.admit(&mut job)?;
+            self.admit_within_limits(&mut job, Some(&before))?;
         }
         check_labels(&job.spec)?;
         if job.time_limit > before.time_limit && changes.iter().any(is_time_limit) {

@@ -27,7 +27,7 @@ impl Cluster {
 
     /// Waiting tasks, and jobs that hold nodes.
     pub fn job_counts(&self) -> (u64, u64) {
-        (self.jobs.indexes().pending_tasks, self.jobs.indexes().started_jobs)
+        (self.jobs.indexes().pending_tasks, self.jobs.indexes().started.len() as u64)
     }
 
     pub fn has_unfinished(&self, reference: &JobRef) -> bool {

@@ -101,6 +101,10 @@ impl Cluster {
                 PartitionChange::MaxTime(limit) => updated.max_time = limit,
                 PartitionChange::DefaultTime(limit) => updated.default_time = Some(limit),
                 PartitionChange::MaxNodes(count) => updated.max_nodes = count,
+                PartitionChange::PriorityFactor(factor) => updated.priority_factor = factor,
+                PartitionChange::Qos(qos) => {
+                    updated.qos = qos.map(|name| self.known_qos(name)).transpose()?
+                }
                 PartitionChange::MakeDefault => updated.is_default = true,
                 PartitionChange::Nodes(nodes) => {
                     self.nodes.check_names(&nodes)?;
@@ -122,7 +126,7 @@ impl Cluster {
     pub fn reconfigure(&mut self, settings: Settings) {
         self.settings = settings;
         self.nodes.configure(&self.settings);
-        self.scheduler.rouse();
+        self.reopen_books();
     }
 
     /// The settings, with each partition's nodes spelled out.

@@ -23,6 +23,8 @@ pub struct TestCluster {
     /// The whole images in the shared directory.
     pub sealed: BTreeSet<(JobId, u32)>,
     pub effects: Vec<Effect>,
+    stored_accounts: Accounts,
+    stored_charges: BTreeMap<Subject, Charged>,
 }
 
 #[derive(Default)]
@@ -101,6 +103,8 @@ impl TestCluster {
             stored_checkpoints: BTreeMap::new(),
             sealed: BTreeSet::new(),
             effects: Vec::new(),
+            stored_accounts: Accounts::default(),
+            stored_charges: BTreeMap::new(),
         };
         for (number, &topology) in (1..).zip(topologies) {
             let facts = NodeFacts {
@@ -153,6 +157,11 @@ impl TestCluster {
         self.stored_checkpoints
             .extend(outbox.checkpoints.into_iter().map(|record| (record.job, record)));
         self.stored_checkpoints.retain(|job, _| !outbox.removed_checkpoints.contains(job));
+        if let Some(accounts) = outbox.accounts {
+            self.stored_accounts = accounts;
+        }
+        self.stored_charges
+            .extend(outbox.charges.into_iter().map(|charged| (charged.subject.clone(), charged)));
         for effect in outbox.effects {
             if let Effect::Node(_, NodeCommand::Checkpoint { run, number, command, .. }) = &effect {
                 match command {
@@ -183,6 +192,8 @@ impl TestCluster {
         let latest: BTreeMap<JobId, &Job> =
             self.stored_jobs.values().map(|job| (job.id, job)).collect();
         let records = Records {
+            accounts: self.stored_accounts.clone(),
+            charges: self.stored_charges.values().cloned().collect(),
             last_job: latest.keys().max().copied().unwrap_or_default(),
             jobs: latest
                 .into_values()

@@ -45,6 +45,7 @@ pub fn cause(explanation: &Explanation, wait: &Waiting) -> String {
         WaitReason::NodesReserved { reservation, .. } => {
             format!("it could not end before reservation {reservation} takes nodes that it needs")
         }
+        WaitReason::Limit(reached) => reached.rule(),
         WaitReason::PartitionDown => format!("partition {partition} is down and starts no jobs"),
         WaitReason::PartitionInactive => format!("partition {partition} is inactive"),
         WaitReason::PartitionTimeLimit => format!(
@@ -88,7 +89,8 @@ fn last_restore_failed(Explanation { job, events, .. }: &Explanation) -> bool {
 
 pub fn details(explanation: &Explanation, wait: &Waiting) -> Vec<String> {
     let job = &explanation.job;
-    match wait.reason {
+    match &wait.reason {
+        WaitReason::Limit(reached) => reached.details().into(),
         WaitReason::Dependency | WaitReason::DependencyNeverSatisfied => conditions(job, wait),
         WaitReason::Resources | WaitReason::Priority { .. } | WaitReason::BadConstraints => {
             let needs = format!(

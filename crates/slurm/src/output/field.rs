@@ -30,6 +30,16 @@ impl<R> Field<R> {
         Self { width, ..Self::new(name, name, read) }
     }
 
+    /// The same, with a heading that is not its name.
+    pub const fn headed(
+        names: &'static str,
+        heading: &'static str,
+        width: i32,
+        read: Reader<R>,
+    ) -> Self {
+        Self { width, ..Self::new(names, heading, read) }
+    }
+
     /// A field that only `--json` shows.
     pub const fn json_only(key: Key, read: Reader<R>) -> Self {
         Self::new("", "", read).json(key)

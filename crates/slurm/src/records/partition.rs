@@ -68,7 +68,7 @@ pub const FIELDS: &[F] = &[
     F::new("MaxCPUsPerNode", "MAX_CPUS_PER_NODE", |_, _| V::Unlimited("UNLIMITED")).letter('B').json(Number("maximums.cpus_per_node")),
     F::new("OverSubscribe|Share", "OVERSUBSCRIBE", |_, _| V::word("NO")).letter('h'),
     F::new("PreemptMode", "PREEMPT_MODE", |_, _| V::word("OFF")).letter('M'),
-    F::new("PriorityJobFactor", "PRIO_JOB_FACTOR", |_, _| V::Number(1)).letter('I').json(Count("priority.job_factor")),
+    F::new("PriorityJobFactor", "PRIO_JOB_FACTOR", |group, _| V::number(group.partition.priority_factor)).letter('I').json(Count("priority.job_factor")),
     F::new("PriorityTier|Priority", "PRIO_TIER", |_, _| V::Number(1)).letter('p').json(Count("priority.tier")),
     F::new("Root", "ROOT", |_, _| V::word("no")).letter('r'),
 ];
@@ -83,6 +83,7 @@ const DETAIL: &[F] = &[
     F::new("TotalNodes", "", |group, _| V::number(group.nodes.len())).json(Count("nodes.total")),
     F::new("TotalCPUs", "", |group, _| V::number(group.configured().cpus)).json(Count("cpus.total")),
     F::new("MaxNodes", "", |group, _| group.partition.max_nodes.map_or(V::Unlimited("UNLIMITED"), V::number)).json(Number("maximums.nodes")),
+    F::new("QOS", "", |group, _| group.partition.qos.as_ref().map_or(V::NOT_APPLICABLE, V::word)).json(Text("qos.assigned")),
     F::new("MinNodes", "", |_, _| V::Number(0)).json(Count("minimums.nodes")),
     F::new("DefaultMemory", "", |group, _| match group.partition.default_memory_per_cpu_mb {
         Some(megabytes) => V::word(format!("DefMemPerCPU={megabytes}")),

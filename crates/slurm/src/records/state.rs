@@ -105,6 +105,7 @@ fn wait_reason(reason: &WaitReason) -> &'static str {
         WaitReason::PartitionDown => "PartitionDown",
         WaitReason::PartitionInactive => "PartitionInactive",
         WaitReason::PartitionTimeLimit => "PartitionTimeLimit",
+        WaitReason::Limit(reached) => reached.code(),
         WaitReason::BadConstraints => "BadConstraints",
     }
 }

@@ -12,7 +12,7 @@ use crate::output::{Context, Stdout, Value, json};
 
 /// How Drover always behaves, in the terms that tools look for.
 const FIXED: &[(&str, &str)] = &[
-    ("AccountingStorageEnforce", "none"),
+    ("AccountingStorageEnforce", "limits"),
     ("AccountingStorageType", "accounting_storage/slurmdbd"),
     ("AccountingStoreFlags", "job_comment"),
     ("DependencyParameters", "(null)"),
@@ -28,7 +28,7 @@ const FIXED: &[(&str, &str)] = &[
     ("OverTimeLimit", "0 min"),
     ("PreemptMode", "OFF"),
     ("PreemptType", "(null)"),
-    ("PriorityType", "priority/basic"),
+    ("PriorityType", "priority/multifactor"),
     ("PrivateData", "none"),
     ("SchedulerParameters", "(null)"),
     ("SchedulerType", "sched/builtin"),
@@ -55,6 +55,20 @@ fn entries(cluster: &ClusterStatus, context: &Context) -> Vec<(&'static str, Str
         |path: &Option<Bytes>| path.as_ref().map_or("(null)".to_owned(), Bytes::to_string);
     let mut entries = vec![
         ("BOOT_TIME", Value::Time(controller.started).to_text(context)),
+        (
+            "PriorityDecayHalfLife",
+            Value::Seconds(settings.priority.half_life.into()).to_text(context),
+        ),
+        (
+            "PriorityFavorSmall",
+            if settings.priority.favors_small { "yes" } else { "no" }.to_owned(),
+        ),
+        ("PriorityMaxAge", Value::Seconds(settings.priority.max_age.into()).to_text(context)),
+        ("PriorityWeightAge", settings.priority.weights.age.to_string()),
+        ("PriorityWeightFairShare", settings.priority.weights.fair_share.to_string()),
+        ("PriorityWeightJobSize", settings.priority.weights.size.to_string()),
+        ("PriorityWeightPartition", settings.priority.weights.partition.to_string()),
+        ("PriorityWeightQOS", settings.priority.weights.qos.to_string()),
         ("ClusterName", settings.cluster_name.clone()),
         match settings.default_memory_per_cpu_mb {
             Some(megabytes) => ("DefMemPerCPU", megabytes.to_string()),

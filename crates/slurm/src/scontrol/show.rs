@@ -124,7 +124,7 @@ CurrentWatts=0 AveWatts=0
 
 const PARTITION: &str = "PartitionName={PartitionName}
 AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL
-AllocNodes=ALL Default={Default} QoS=N/A
+AllocNodes=ALL Default={Default} QoS={QOS}
 DefaultTime={DefaultLimit} DisableRootJobs=NO ExclusiveUser=NO ExclusiveTopo=NO GraceTime=0 Hidden=NO
 MaxNodes={MaxNodes} MaxTime={Time:UNLIMITED} MinNodes={MinNodes} LLN=NO MaxCPUsPerNode={MaxCPUsPerNode} MaxCPUsPerSocket=UNLIMITED
 Nodes={Nodes:(null)}

@@ -230,5 +230,7 @@ const PARTITION_KEYS: &[(&str, usize, Parser<PartitionChange>)] = &[
         "unlimited" | "infinite" => None,
         count => Some(values::count(count)?),
     }))),
+    ("PriorityJobFactor", 9, |value| Ok(PartitionChange::PriorityFactor(value.text()?.parse().map_err(|_| "write a whole number, 0 or more")?))),
+    ("QOS", 2, |value| Ok(PartitionChange::Qos(Some(value.lowercase()?).filter(|name| !name.is_empty())))),
     ("Nodes", 5, |value| Ok(PartitionChange::Nodes(value.hosts()?))),
 ];
