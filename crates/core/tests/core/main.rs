@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod accounts;
 mod checkpoint_deadlines;
 mod checkpoints;
 mod dependencies;
@@ -9,6 +10,7 @@ mod harness;
 mod invariants;
 mod leases;
 mod lifecycle;
+mod limits;
 mod own_saves;
 mod placement;
 mod steps;

@@ -1,6 +1,7 @@
 //! Tests that use the built binary as people do, each on a private cluster of its own.
 #![cfg(test)]
 
+mod accounts;
 mod attaching;
 mod broadcasting;
 mod clients;
