@@ -50,14 +50,15 @@ pub fn shares(accounts: &Accounts, spent: &BTreeMap<Subject, Spent>) -> Vec<Shar
         }
     }
     let users = places.iter().filter(|(_, place)| place.user.is_some()).count();
-    let mut rank = users;
-    tree.rank(tree.competitors[0].clone(), &mut |tied| {
-        let mut count = 0;
+    let (mut rank, mut sharing_it) = (users, 0);
+    tree.rank(tree.competitors[0].clone(), &mut |tied, is_complete| {
         for &row in tied.iter().filter(|&&row| places[row].1.user.is_some()) {
             rows[row].fair_share = Some(rank as f64 / users as f64);
-            count += 1;
+            sharing_it += 1;
         }
-        rank -= count;
+        if is_complete {
+            rank -= std::mem::take(&mut sharing_it);
+        }
     });
     rows
 }
@@ -69,15 +70,15 @@ struct Tree {
 }
 
 impl Tree {
-    /// Visits each run of equals, the best first. The members of tied accounts compete as one level.
-    fn rank(&self, mut rows: Vec<usize>, visit: &mut impl FnMut(&[usize])) {
+    /// Visits each run of equals, the best first, and says whether the next is worse. The members of
+    /// tied accounts compete as one level, and the best of them equal the users who tie with those accounts.
+    fn rank(&self, mut rows: Vec<usize>, visit: &mut impl FnMut(&[usize], bool)) {
         rows.sort_by(|&left, &right| self.levels[right].total_cmp(&self.levels[left]));
         for tied in rows.chunk_by(|&left, &right| self.levels[left] == self.levels[right]) {
-            visit(tied);
-            self.rank(
-                tied.iter().flat_map(|&row| &self.competitors[row]).copied().collect(),
-                visit,
-            );
+            let beneath: Vec<usize> =
+                tied.iter().flat_map(|&row| &self.competitors[row]).copied().collect();
+            visit(tied, beneath.is_empty());
+            self.rank(beneath, visit);
         }
     }
 }

@@ -56,7 +56,7 @@ impl Ranking {
 }
 
 impl Books {
-    pub(super) fn points(&self, job: &Job) -> Points {
+    pub fn points(&self, job: &Job) -> Points {
         let Some(ranking) =
             self.ranking.as_ref().filter(|_| job.spec.priority.is_none_or(|set| set == 0))
         else {

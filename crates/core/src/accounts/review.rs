@@ -11,7 +11,7 @@ use super::fair_share;
 use super::ranking::Ranking;
 use crate::Cluster;
 
-/// So many jobs and users are cheap enough to review whenever a job ends. Each further one puts a
+/// So many jobs, accounts and users are cheap enough to review whenever a job ends. Each further one puts a
 /// millisecond between reviews.
 const REVIEWED_AT_ONCE: u64 = 500;
 /// With no job ending, a review is made in passing once this long has gone by.
@@ -67,16 +67,18 @@ impl Cluster {
     }
 
     pub(crate) fn next_review(&self) -> Option<Timestamp> {
-        self.review_after(WAKE_MILLIS)
+        self.review_after(WAKE_MILLIS).filter(|_| !self.jobs.indexes().queue.is_empty())
     }
 
     fn review_after(&self, least_millis: u64) -> Option<Timestamp> {
         let (books, indexes) = (&self.jobs.books, self.jobs.indexes());
-        if indexes.queue.is_empty() || (books.ranking.is_none() && books.spent.is_none()) {
+        // Budgets are kept fresh even with no queue, for the job that must start at once or not at all.
+        if books.spent.is_none() && (indexes.queue.is_empty() || books.ranking.is_none()) {
             return None;
         }
         let work = (indexes.queue.len()
             + indexes.started.len()
+            + books.accounts.accounts.len()
             + books.accounts.default_accounts.len()) as u64;
         Some(books.reviewed.plus_millis(work.saturating_sub(REVIEWED_AT_ONCE).max(least_millis)))
     }

@@ -261,19 +261,19 @@ impl Cluster {
     /// The owner's other jobs step back, so that nobody else's job loses its place.
     fn put_first(&mut self, id: JobId) {
         let job = &self.jobs[id];
-        let (uid, nice) = (job.owner.uid, job.spec.nice);
-        let is_ahead = |other: &&Job| {
-            other.id != id
-                && other.owner.uid == uid
-                && other.waiting().is_some()
-                && other.spec.nice <= nice
+        let points = |job: &Job| self.jobs.books.points(job).total();
+        let step_back = |other: &Job| {
+            let lead = points(other).saturating_sub(points(job));
+            // Points for age are rounded, so a lead may grow by one.
+            let nice =
+                job.spec.nice.saturating_add_unsigned(lead).saturating_add(1 + i32::from(lead > 0));
+            (other.spec.nice < nice).then_some((other.id, nice))
         };
-        for other in self.jobs.iter().filter(is_ahead).map(|other| other.id).collect::<Vec<_>>() {
-            self.jobs.edit(other, |other| {
-                other.spec.make_mut().nice = nice.saturating_add(1);
-                other.priority =
-                    priority_of(&other.spec, other.waiting().and_then(|waiting| waiting.hold));
-            });
+        let others = self.jobs.iter().filter(|other| {
+            other.id != id && other.owner.uid == job.owner.uid && other.waiting().is_some()
+        });
+        for (other, nice) in others.filter_map(step_back).collect::<Vec<_>>() {
+            self.jobs.edit(other, |other| other.spec.make_mut().nice = nice);
         }
         self.scheduler.rouse();
     }

@@ -288,6 +288,30 @@ fn waiting_outweighs_nice_in_the_end_and_nothing_is_stored_meanwhile() {
 }
 
 #[test]
+fn a_job_that_is_put_on_top_passes_its_owners_older_jobs() {
+    let mut cluster = TestCluster::with_accounts(1);
+    let [running, _] =
+        [whole_node(), whole_node()].map(|job| cluster.submit_as(ALICE, job).unwrap());
+    cluster.pass(3600 * 1000);
+    let newest = cluster.submit_as(ALICE, whole_node()).unwrap();
+    cluster.try_act(ALICE, newest, JobAction::Top).unwrap();
+    cluster.finish(running, 0);
+    assert_eq!(cluster.state(newest), StateCode::Running);
+}
+
+#[test]
+fn users_who_have_used_nothing_are_equal_at_any_depth() {
+    let mut cluster = TestCluster::with_accounts(1);
+    let factors = |cluster: &TestCluster| -> Vec<f64> {
+        cluster.core.shares().iter().filter_map(|share| share.fair_share).collect()
+    };
+    assert_eq!(factors(&cluster), [1.0; 3]);
+    cluster.submit_as(BOB, cpus(1)).unwrap();
+    cluster.pass(1000);
+    assert_eq!(factors(&cluster), [1.0, 1.0 / 3.0, 2.0 / 3.0], "root, bob, alice");
+}
+
+#[test]
 fn with_nothing_set_up_waiting_earns_nothing_and_wakes_nobody() {
     let mut cluster = TestCluster::with_nodes(1);
     let [_, waiting] = [whole_node(), whole_node()].map(|job| cluster.submit(job));
