@@ -29,7 +29,7 @@ impl<S> Grammar<S> {
 
     pub(super) fn help(&self) -> String {
         let mut text = format!("Usage: {} {}\n\n", report::command(), self.synopsis);
-        text += &wrap(String::new(), 0, self.about.split(' '));
+        text.extend(self.about.lines().map(|line| wrap(String::new(), 0, line.split(' '))));
         let sections = self.sections.iter().map(|section| (section.title, section.options));
         for (title, options) in sections.chain([("Help", Opt::STANDARD)]) {
             let entries: String =

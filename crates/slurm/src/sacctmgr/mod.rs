@@ -52,10 +52,10 @@ const GRAMMAR: Grammar<Options> = Grammar::new(
      \x20 sacctmgr add qos high priority=100 MaxWall=4:00:00 MaxTRESPerUser=gres/gpu=4\n\
      \x20 sacctmgr modify user ada where account=physics set MaxJobs=-1\n\
      \x20 sacctmgr show association tree format=account,user,share,grptres\n\n\
-     Accounts and users take Fairshare, QOS, DefaultQOS, RawUsage=0, GrpJobs, GrpSubmitJobs, GrpTRES,\n\
-     GrpTRESMins, GrpWall, MaxJobs, MaxSubmitJobs, MaxTRES and MaxWall; accounts also Parent, Description\n\
-     and Organization, and users DefaultAccount. A QOS takes the same limits, MaxJobs, MaxSubmitJobs and\n\
-     MaxTRES with PerUser or PerAccount, Priority, Flags=DenyOnLimit, UsageFactor, Preempt, PreemptMode\n\
+     Accounts and users take Fairshare, QOS, DefaultQOS, RawUsage=0, GrpJobs, GrpSubmitJobs, GrpTRES, \
+     GrpTRESMins, GrpWall, MaxJobs, MaxSubmitJobs, MaxTRES and MaxWall; accounts also Parent, Description \
+     and Organization, and users DefaultAccount. A QOS takes the same limits, MaxJobs, MaxSubmitJobs and \
+     MaxTRES with PerUser or PerAccount, Priority, Flags=DenyOnLimit, UsageFactor, Preempt, PreemptMode \
      and GraceTime. -1 lifts a limit.",
     &[Section { title: "Options", options: &[
         O::flag("-i --immediate", "make changes without asking", |s| s.is_immediate = true),
