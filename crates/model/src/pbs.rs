@@ -103,6 +103,9 @@ impl Environment {
         self.set_bytes("PBS_JOBNAME", job.spec.name.clone());
         self.set_bytes("PBS_JOBDIR", job.spec.work_dir.clone());
         self.set("PBS_QUEUE", job.partitions().join(","));
+        if self.get("PBS_O_QUEUE").is_none() {
+            self.set("PBS_O_QUEUE", job.spec.partitions.join(","));
+        }
         self.set("PBS_ENVIRONMENT", if is_interactive { "PBS_INTERACTIVE" } else { "PBS_BATCH" });
         self.set("PBS_NODENUM", job.nodes().position(|own| own == node).unwrap_or(0));
         self.set("PBS_NP", total);

@@ -64,7 +64,10 @@ impl From<io::Error> for Failure {
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
         let (phrase, code) = wording(refusal.kind);
-        Self::new(format!("{phrase}: {}", refusal.detail)).with_status(status_of(code))
+        // The controller names `sbatch`'s options in its remedies.
+        let detail = refusal.detail.replace("--checkpoint-signal", "-c signal=SIGNAL");
+        Self::new(format!("{phrase}: {}", detail.replace("--checkpoint", "-c")))
+            .with_status(status_of(code))
     }
 }
 

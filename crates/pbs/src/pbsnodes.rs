@@ -1,6 +1,6 @@
 //! `pbsnodes`: shows nodes, and takes them out of service or puts them back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io::{self, Write};
 
@@ -99,21 +99,30 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8, Failure> {
     Ok(status)
 }
 
-fn change(server: &Server, settings: Settings, nodes: Vec<NodeName>) -> Result<(), Failure> {
+fn change(server: &Server, settings: Settings, mut nodes: Vec<NodeName>) -> Result<(), Failure> {
     if nodes.is_empty() {
         return Err(Failure::misuse("name the nodes to change"));
     }
     let comment = settings.comment.map(|text| Some(text).filter(|text| !text.is_empty()));
-    let changes = match (settings.offline, comment) {
-        (Some(true), reason) => {
-            vec![NodeChange::Drain { reason: reason.flatten().unwrap_or("offline".into()) }]
-        }
-        (back, comment) => {
-            let resume = back.map(|_| NodeChange::Resume);
-            resume.into_iter().chain(comment.map(NodeChange::Comment)).collect()
-        }
+    let update = |nodes: &[NodeName], change| {
+        server.client.call(Request::UpdateNodes { nodes: nodes.to_vec(), changes: vec![change] })
     };
-    server.client.call(Request::UpdateNodes { nodes, changes })?;
+    if settings.offline == Some(true) {
+        update(
+            &nodes,
+            NodeChange::Drain { reason: comment.flatten().unwrap_or("offline".into()) },
+        )?;
+        return Ok(());
+    } else if let Some(comment) = comment {
+        update(&nodes, NodeChange::Comment(comment))?;
+    }
+    // Clearing a node that is in service is no error.
+    let in_service = server.status()?.nodes.iter().filter(|status| status.node.outage.is_none());
+    let in_service: BTreeSet<&NodeName> = in_service.map(|status| &status.node.name).collect();
+    nodes.retain(|name| !in_service.contains(name));
+    if settings.offline.is_some() && !nodes.is_empty() {
+        update(&nodes, NodeChange::Resume)?;
+    }
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! Tools that were written for Slurm, driving a cluster through its commands.
+//! Tools that were written for Slurm or PBS, driving a cluster through their commands.
 
 use std::path::Path;
 use std::time::Duration;
@@ -41,4 +41,14 @@ fn snakemake_runs_a_workflow_and_retries_a_failed_rule() {
 #[test]
 fn psij_follows_jobs_that_succeed_fail_and_are_cancelled() {
     drive("psij");
+}
+
+#[test]
+fn dask_scales_its_workers_through_qsub() {
+    drive("dask_pbs");
+}
+
+#[test]
+fn psij_follows_jobs_in_both_dialects_of_pbs() {
+    drive("psij_pbs");
 }

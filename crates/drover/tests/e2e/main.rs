@@ -21,6 +21,7 @@ mod mpi;
 mod nest;
 mod networks;
 mod own_saves;
+mod pbs;
 mod personal;
 mod pmi;
 mod ports;

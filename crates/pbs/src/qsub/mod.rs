@@ -72,7 +72,7 @@ impl Order {
         let Parsed { options: typed, operands } = GRAMMAR.parse_arguments(arguments)?;
         let given = |name| typed.iter().rfind(|given| given.option.name() == name);
         let mut operands = operands.into_iter().map(|word| word.text);
-        if given("-x").is_some() && command.is_empty() {
+        if given("-x").is_some() && command.is_empty() && operands.len() > 0 {
             let line = operands.by_ref().map(|word| word.0).collect::<Vec<_>>().join(&b' ');
             command = vec!["/bin/sh".into(), "-c".into(), line.into()];
         }
@@ -94,6 +94,9 @@ impl Order {
         request.resources.begin_overriding();
         GRAMMAR.apply(&mut request, &typed)?;
         request.check()?;
+        if !request.own.arguments.is_empty() && (script.is_none() || request.own.interactive) {
+            return Err(Failure::misuse("-F is for a script; put the arguments after the command"));
+        }
         Ok(Self { request, script, command })
     }
 

@@ -28,6 +28,8 @@ pub enum Arrangement {
     Pack,
     /// Each on a node of its own.
     Scatter,
+    /// Torque's `nodes`: as `Scatter`, but a node that is named twice has both chunks.
+    Listed,
 }
 
 impl Place {
@@ -65,11 +67,15 @@ pub fn resources(chunks: &[Chunk], place: Place) -> Result<(Resources, u32), Inv
     if total(chunks, |chunk| chunk.slots.max(chunk.ncpus).into()) > limits::TASKS_PER_STEP.into() {
         return Err(format!("a job has at most {} CPUs or slots", limits::TASKS_PER_STEP).into());
     }
+    let asked = total(chunks, |_| 1);
     let chunks = match place.arrangement {
         Arrangement::Pack => vec![merge(&chunks.iter().collect::<Vec<_>>())?],
         _ => merge_by_host(chunks)?,
     };
     let number = u32::try_from(total(&chunks, |_| 1))?;
+    if place.arrangement == Arrangement::Scatter && u64::from(number) < asked {
+        return Err("chunks that are scattered cannot name the same node".into());
+    }
     let hosts: Vec<NodeName> = chunks.iter().filter_map(|chunk| chunk.host.clone()).collect();
     if first.host.is_some() && first.host.as_ref() != hosts.iter().min() {
         report::warning(

@@ -125,11 +125,17 @@ impl ResourceList {
                 let asked = self.entries.iter().map(|(name, value)| format!("{name}={value}"));
                 format!("cannot place {} as written: {why}", asked.collect::<Vec<_>>().join(","))
             })?;
-        // Virtual memory is not limited. Where a job gives no other size, that is what it needs.
-        for name in ["vmem", "pvmem"].into_iter().filter(|name| self.has(name)) {
-            if self.has("mem") || self.has("pmem") {
-                report::warning(format!("-l {name} has no effect here: only mem is limited"));
-            }
+        // A job has one size. Virtual memory is not limited, and stands in where no other is given.
+        let in_chunks = |(name, value): &(String, String)| {
+            SHAPES.contains(&name.as_str()) && value.to_ascii_lowercase().contains("mem=")
+        };
+        let is_given =
+            |name: &&str| self.has(name) || *name == "mem" && self.entries.iter().any(in_chunks);
+        let mut given = ["mem", "pmem", "vmem", "pvmem"].into_iter().filter(is_given);
+        if let Some(first) = given.next() {
+            given.for_each(|name| {
+                report::warning(format!("-l {name} has no effect here: {first} is the job's limit"))
+            });
         }
         if let (None, Some(megabytes @ 1..)) = (resources.memory, self.size(["pmem", "pvmem"])?) {
             resources.memory = Some(Memory::PerCpu(megabytes));
@@ -163,7 +169,7 @@ impl ResourceList {
         let described = self.get("select", chunks::select)?.or(self.get("nodes", chunks::nodes)?);
         let mut chunks =
             described.or(self.get("procs", singles)?).unwrap_or_else(|| vec![Chunk::default()]);
-        let usual = if self.has("nodes") { Arrangement::Scatter } else { Arrangement::Free };
+        let usual = if self.has("nodes") { Arrangement::Listed } else { Arrangement::Free };
         let usual = Place { arrangement: usual, exclusive: None };
         let mut place = self.get("place", |text| usual.changed_by(text))?.unwrap_or(usual);
         place.exclusive =
@@ -185,6 +191,7 @@ impl ResourceList {
             }
             Ok(Some((u64::from(amount) / number).try_into()?))
         };
+        self.get("ncpus", count)?;
         let ncpus = whole_job("ncpus", cpus, cpus > number)?;
         let slots = chunks::total(&chunks, |chunk| chunk.slots.into());
         let slots = whole_job("mpiprocs", slots, slots > number)?;
@@ -200,7 +207,7 @@ impl ResourceList {
         for chunk in &mut chunks {
             let part = |whole: u64| whole.saturating_mul(chunk.ncpus.into()).div_ceil(cpus);
             chunk.memory_mb = chunk.memory_mb.or(memory.map(part));
-            chunk.ncpus = ncpus.unwrap_or(chunk.ncpus).max(1);
+            chunk.ncpus = ncpus.unwrap_or(chunk.ncpus);
             chunk.slots = slots.unwrap_or(chunk.slots).max(1);
             chunk.gpus = gpus.unwrap_or(chunk.gpus);
             chunk.ompthreads = chunk.ompthreads.or(threads);
@@ -213,4 +220,54 @@ impl ResourceList {
 
 pub fn unknown(name: &str) -> Invalid {
     format!("Unknown resource: {name}; remove it, or ask for nodes that have a feature").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cpus(resources: &Resources) -> u32 {
+        let per_task = resources.cpus_per_task.unwrap_or(1);
+        match (resources.nodes, resources.min_cpus_per_node) {
+            (Some(nodes), Some(cpus)) => nodes.min * cpus,
+            _ => resources.tasks.unwrap() * per_task,
+        }
+    }
+
+    #[test]
+    fn any_two_chunks_get_exactly_their_cpus_and_slots_or_are_refused_by_name() {
+        let mut chunks = Vec::new();
+        for (count, ncpus, slots) in
+            [(1, 1, 1), (3, 1, 1), (2, 4, 2), (1, 4, 4), (2, 3, 2), (1, 2, 3)]
+        {
+            for more in ["", ":host=n1", ":host=n2", ":mem=1gb"] {
+                let text = format!("{count}:ncpus={ncpus}:mpiprocs={slots}{more}");
+                chunks.push((text, count * ncpus, count * slots));
+            }
+        }
+        let mut placed = 0;
+        for (first, second) in chunks.iter().flat_map(|a| chunks.iter().map(move |b| (a, b))) {
+            for place in ["free", "pack", "scatter"] {
+                let text = format!("select={}+{},place={place}", first.0, second.0);
+                let mut list = ResourceList::default();
+                list.add(&text).unwrap();
+                match list.resolve() {
+                    Err(why) => assert!(why.to_string().contains(&text), "{why}"),
+                    Ok((resources, pbs)) => {
+                        let on_nodes = resources.nodes.zip(resources.tasks_per_node);
+                        let tasks =
+                            resources.tasks.or(on_nodes.map(|(nodes, each)| nodes.min * each));
+                        assert_eq!(cpus(&resources), first.1 + second.1, "{text}");
+                        assert_eq!(
+                            tasks.unwrap() * pbs.slots_per_task,
+                            first.2 + second.2,
+                            "{text}"
+                        );
+                        placed += 1;
+                    }
+                }
+            }
+        }
+        assert!(placed > chunks.len().pow(2) / 2, "{placed}");
+    }
 }

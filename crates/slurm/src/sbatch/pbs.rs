@@ -3,7 +3,7 @@
 //! Values keep Slurm's syntax and meaning: a bare `walltime` is minutes, and `mem` is for each node.
 //! What Slurm passes over in silence is passed over with a warning.
 
-use drover_model::{Bytes, MailEvent, Memory, NodeCount, Resources};
+use drover_model::{Bytes, GpuCount, MailEvent, Memory, NodeCount, Resources};
 
 use super::options::{Request, file};
 use crate::options::Arity::{Flag, Required};
@@ -113,6 +113,10 @@ fn resources(request: &mut Request, value: Value<'_>) -> Result<(), Invalid> {
                 "mem" => resources.memory = Some(Memory::PerNode(size::megabytes(text)?)),
                 "file" => resources.tmp_disk_mb = Some(size::megabytes(text)?),
                 "nice" => spec.nice = values::number(text)?,
+                "naccelerators" => {
+                    resources.gpus.per_node = vec![GpuCount::any(values::count(text)?)];
+                    resources.gpus.is_gres = true;
+                }
                 "nodes" => nodes(resources, text)?,
                 "proc" => resources.constraint = Some(text.to_owned()),
                 "select" => {

@@ -1,0 +1,98 @@
+//! `-l`: what a request is given, and what is refused.
+
+use super::{attributes, qsub, run};
+use crate::harness::Cluster;
+
+#[test]
+fn chunks_and_nodes_get_their_cpus_memory_and_lines_in_the_node_file() {
+    let cluster = Cluster::configured("[[nodes]]\nnames = 'n[3-4]'\nfeatures = ['big']\n");
+    // The node file, then each node's CPUs and megabytes.
+    let cases = [
+        ("walltime=60", "n1", "1:500"),
+        ("nodes=2:ppn=2,mem=1gb", "n1 n1 n2 n2", "2:512 2:512"),
+        ("nodes=2:big,pmem=100mb", "n3 n4", "1:100 1:100"),
+        ("nodes=n2:ppn=1+n4:ppn=3", "n2 n4 n4 n4", "1:500 3:1500"),
+        ("nodes=n3:ppn=2+1:ppn=2", "n1 n1 n3 n3", "2:1000 2:1000"),
+        ("procs=5", "n1 n1 n1 n1 n2", "4:2000 1:500"),
+        ("ncpus=3,mem=300mb", "n1", "3:300"),
+        ("select=2:ncpus=4:mpiprocs=2:mem=1gb", "n1 n1 n2 n2", "4:1024 4:1024"),
+        ("select=6:ncpus=2", "n1 n1 n2 n2 n3 n4", "4:2000 4:2000 2:1000 2:1000"),
+        ("select=2:ncpus=1,place=scatter:excl", "n1 n2", "4:2000 4:2000"),
+        ("select=1:ncpus=1+1:ncpus=2:mpiprocs=2,place=pack", "n1 n1 n1", "3:1500"),
+        ("select=1:ncpus=3:mpiprocs=2:host=n2", "n2 n2", "3:1500"),
+        ("select=1:ncpus=2:mpiprocs=3:big=true", "n3 n3 n3", "2:1000"),
+    ];
+    let script = r#"echo $(cat "${PBS_NODEFILE%/*}/$PBS_JOBID")
+        echo $(qstat -f $PBS_JOBID | grep -oP 'ncpus=\d+:mem=\d+(?=kb\))' | awk -F'[=:]' '{ print $2 ":" $4 / 1024 }')"#;
+    for (list, lines, shares) in cases {
+        assert_eq!(
+            run(&cluster, &format!("-l {list}"), script),
+            format!("{lines}\n{shares}\n"),
+            "{list}"
+        );
+    }
+}
+
+#[test]
+fn variables_and_srun_agree_with_the_node_file() {
+    let cluster = Cluster::start();
+    let script = "echo $PBS_NP $PBS_NUM_NODES $PBS_NUM_PPN $NCPUS ${OMP_NUM_THREADS-unset}
+        echo $(srun sh -c 'echo $PBS_NODENUM:$(wc -l <$PBS_NODEFILE)' | sort)";
+    let cases = [
+        ("nodes=2:ppn=2", "4 2 2 2 unset"),
+        ("select=2:ncpus=4:mpiprocs=2", "4 2 2 4 4"),
+        ("select=2:ncpus=4:mpiprocs=2:ompthreads=2,place=scatter", "4 2 2 4 2"),
+    ];
+    for (list, counts) in cases {
+        assert_eq!(
+            run(&cluster, &format!("-l {list}"), script),
+            format!("{counts}\n0:4 0:4 1:4 1:4\n")
+        );
+    }
+    let inner =
+        "sbatch -W -Q -o inner --wrap 'echo ${PBS_JOBID-none} ${PBS_NODEFILE-none}'; cat inner";
+    assert_eq!(run(&cluster, "", inner), "none none\n");
+}
+
+#[test]
+fn the_command_line_replaces_the_shape_that_the_script_gives() {
+    let cluster = Cluster::start();
+    let id = qsub(&cluster, "-h -l select=1:ncpus=3", "#PBS -l nodes=2:ppn=2,walltime=10:00");
+    let list = &attributes(&cluster, &id)["Resource_List"];
+    assert!(
+        list["nodes"].is_null() && list["ncpus"] == 3 && list["walltime"] == "00:10:00",
+        "{list}"
+    );
+}
+
+#[test]
+fn what_cannot_be_had_as_written_is_refused_by_name() {
+    let cluster = Cluster::start();
+    let cases = [
+        ("-l select=1:ncpus=1+2:ncpus=4", "select=1:ncpus=1+2:ncpus=4"),
+        ("-l nodes=1:ppn=2+1:ppn=4", "nodes=1:ppn=2+1:ppn=4"),
+        ("-l select=2 -l place=group=rack", "group=rack"),
+        ("-l select=1:model=ivy", "model"),
+        ("-l select=2:host=n1,place=scatter", "scattered"),
+        ("-l ncpus=0", "ncpus"),
+        ("-l jobfs=10gb", "jobfs"),
+        ("-l nodes=2,select=2", "select cannot be used with nodes"),
+        ("-l nodes=2,ncpus=3", "ncpus=3"),
+        ("-l nodes=1:fast", "fast"),
+        ("-l nodes=n9", "n9"),
+        ("-l nodes=5", "resource limits"),
+        ("-l select=2:ncpus=3,place=pack", "resource limits"),
+        ("-l select=2000000000:ncpus=2000000000", "at most"),
+        ("-l walltime=soon", "walltime"),
+        ("-l mem=4xb", "mem"),
+        ("-q nowhere", "Unknown queue"),
+        ("-W stagein=a@b:c", "stagein"),
+        ("-c enabled,dir=/tmp", "dir=/tmp"),
+        ("-X", "-X"),
+    ];
+    for (options, name) in cases {
+        cluster.run(&format!("echo true | qsub {options}")).failed_saying(name);
+    }
+    cluster.run("printf '\\n#PBS -l foo=1\\ntrue' | qsub").failed_saying("on line 2");
+    assert_eq!(cluster.output("qstat -x"), "");
+}
