@@ -11,6 +11,7 @@ mod discover;
 mod patience;
 mod queries;
 mod session;
+mod tasks;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -26,6 +27,7 @@ pub use discover::Target;
 pub use patience::Patience;
 pub use queries::JobWithSteps;
 pub use session::Session;
+pub use tasks::{Tasks, own_task, parse_pbs_id};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

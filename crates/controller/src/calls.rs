@@ -140,6 +140,7 @@ impl Engine {
                 return self.queue_answer(session, reply, false);
             }
             Request::StartStep(request) => return self.request_step(session, caller, id, *request),
+            Request::Task(request) => return self.request_task(session, caller, id, *request),
             Request::TestSubmit(submission) => {
                 let reply =
                     self.test_submit(caller, user, *submission).unwrap_or_else(Reply::Refused);
@@ -193,6 +194,7 @@ impl Engine {
     pub fn hung_up(&mut self, key: SessionKey) {
         self.waiting_steps.remove(key);
         self.watchers.retain(|watcher| watcher != key);
+        self.mourners.remove(key);
         self.follower_hung_up(key);
     }
 }

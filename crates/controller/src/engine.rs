@@ -28,6 +28,7 @@ use crate::members::{Members, Petition};
 use crate::payloads::Payloads;
 use crate::receipts::Receipts;
 use crate::samples::Samplings;
+use crate::tasks::Mourners;
 use crate::waiting_steps::WaitingSteps;
 use crate::{Error, ReadSettings};
 
@@ -64,6 +65,7 @@ pub struct Engine {
     pub followers: Followers,
     pub waiting_steps: WaitingSteps,
     pub watchers: Watchers,
+    pub mourners: Mourners,
     pub samplings: Samplings,
     pub payloads: Payloads,
     pub receipts: Receipts,
@@ -87,6 +89,7 @@ pub struct Turn {
     pub blobs: Vec<(JobId, Blob)>,
     pub answers: Vec<Answer>,
     pub queries: Vec<Query>,
+    pub postings: Vec<drover_store::Posting>,
     pub traffic: Vec<drover_model::TrafficDetail>,
 }
 
@@ -140,6 +143,7 @@ impl Engine {
             followers: Followers::default(),
             waiting_steps: WaitingSteps::default(),
             watchers: Watchers::default(),
+            mourners: Mourners::default(),
             samplings: Samplings::default(),
             payloads: Payloads::default(),
             mailer,
@@ -226,7 +230,7 @@ impl Engine {
         if self.retry_waiting_steps(&outbox) {
             outbox.append(self.cluster.take_outbox());
         }
-        let Turn { blobs, traffic, answers, queries } = std::mem::take(&mut self.turn);
+        let Turn { blobs, postings, traffic, answers, queries } = std::mem::take(&mut self.turn);
         let committed = self.store.commit(&Commit {
             jobs: &outbox.jobs,
             steps: &outbox.steps,
@@ -239,6 +243,7 @@ impl Engine {
             charges: &outbox.charges,
             forgotten: &outbox.forgotten,
             blobs: &blobs,
+            postings: &postings,
             traffic: &traffic,
             receipts: self.receipts.unsaved(),
             drop_receipts_before: self.receipts.cutoff(self.now),
@@ -267,6 +272,7 @@ impl Engine {
         }
         self.tell_followers(&outbox);
         self.tell_watchers(&outbox);
+        self.mourners.tell(&outbox);
     }
 
     /// Puts the core back to what the store holds. Agents connect again and repeat their reports.

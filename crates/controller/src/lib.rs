@@ -22,6 +22,7 @@ mod reload;
 mod samples;
 mod screening;
 mod server;
+mod tasks;
 mod traffic;
 mod vouching;
 mod waiting_steps;

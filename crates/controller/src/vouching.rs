@@ -55,8 +55,10 @@ impl Engine {
         request: &Request,
     ) -> Result<(User, Caller), Refusal> {
         let (uid, owner) = (claimed.uid, self.identity.uid);
-        let runs_code =
-            matches!(request, Request::Submit(_) | Request::TestSubmit(_) | Request::StartStep(_));
+        let runs_code = matches!(
+            request,
+            Request::Submit(_) | Request::TestSubmit(_) | Request::StartStep(_) | Request::Task(_)
+        );
         if owner != 0 && uid != owner && (uid != 0 || runs_code) {
             return Err(denied(format!(
                 "this cluster was started by uid {owner} and serves no other user; start your own with `drover up`"
@@ -98,6 +100,7 @@ impl Engine {
         };
         match request {
             Request::StartStep(step) => resolves_here(&step.job),
+            Request::Task(request) => resolves_here(&request.job),
             Request::Checkpoint(request) => resolves_here(&request.job),
             Request::Script(job) | Request::WatchCheckpoints { job, .. } => resolves_here(job),
             Request::Follow(follow) => is_here(follow.run.job),

@@ -21,6 +21,7 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     drover_node::checkpoint::switch_to_jobs_program();
+    abort_on_panic();
     let mut arguments = std::env::args_os();
     let program = arguments.next().unwrap_or_default();
     if let Some(status) = Path::new(&program).file_name().and_then(|name| run(name, &mut arguments))
@@ -50,4 +51,13 @@ fn run(name: &OsStr, arguments: &mut ArgsOs) -> Option<ExitCode> {
         Some(command) => Some(command.run(arguments.collect())),
         None => drover_pbs::find(name).map(|command| command.run(arguments.collect())),
     }
+}
+
+/// A daemon must not carry on with one of its threads or tasks gone.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
 }

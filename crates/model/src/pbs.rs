@@ -5,7 +5,7 @@ use std::fmt;
 use minicbor::{CborLen, Decode, Encode};
 
 use crate::environment::Environment;
-use crate::{Job, JobId, JobKind, NodeName, NodeShare, Step, StepId};
+use crate::{Job, JobId, JobKind, NodeName, NodeShare, Step, StepId, TaskId};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode, CborLen)]
 pub struct PbsRequest {
@@ -123,19 +123,20 @@ impl Environment {
             self.set("PBS_ARRAY_INDEX", index);
             self.set("PBS_ARRAY_ID", pbs_id(job.family(), PbsPart::Array, cluster));
         }
-        if !is_first {
-            return;
-        }
-        self.set("PBS_TASKNUM", 1);
-        self.set("PBS_VNODENUM", 0);
-        let cpus = job.allocation().first().map(|share| share.cpus.len());
+        let Some(task) = TaskId::of(job, step) else { return };
+        self.set("PBS_TASKNUM", task);
+        self.set("PBS_VNODENUM", step.spec.task.map_or(0, |task| task.slot));
+        // A shell believes the one that it inherits, which is from another host.
+        self.set("HOSTNAME", node);
+        let share = job.allocation().iter().find(|share| share.node == *node);
+        let cpus = share.map(|share| share.cpus.len());
         self.set("NCPUS", pbs.ncpus.or(cpus).unwrap_or(1));
         let unset = self.get("OMP_NUM_THREADS").is_none();
         if let Some(threads) = pbs.ompthreads.or(pbs.ncpus.filter(|_| unset)) {
             self.set("OMP_NUM_THREADS", threads);
         }
         // An `srun`, or an `mpirun` that knows only Slurm, is to see the node file's slots.
-        if is_interactive {
+        if step.key.step != StepId::Batch {
             self.describe_allocation(job, cluster);
         }
         if pbs.slots_per_task > 1 {

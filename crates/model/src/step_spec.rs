@@ -51,6 +51,9 @@ pub struct StepSpec {
     /// Seconds between samples of its traffic. None takes the job's.
     #[n(16)]
     pub traffic_interval: Option<u32>,
+    /// Set for a task of PBS's task manager.
+    #[n(17)]
+    pub task: Option<crate::TaskSpec>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode, CborLen)]

@@ -7,6 +7,8 @@ mod attributes;
 mod control;
 mod failure;
 mod job_id;
+pub mod pbs_config;
+mod pbsdsh;
 mod pbsnodes;
 mod qalter;
 mod qstat;
@@ -42,6 +44,8 @@ pub const COMMANDS: &[Command] = &[
     Command { name: "qsig", main: control::qsig },
     Command { name: "qalter", main: qalter::main },
     Command { name: "pbsnodes", main: pbsnodes::main },
+    Command { name: "pbsdsh", main: pbsdsh::main },
+    Command { name: "pbs-config", main: pbs_config::main },
 ];
 
 pub fn find(name: &str) -> Option<&'static Command> {

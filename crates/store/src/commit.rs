@@ -21,9 +21,10 @@ pub struct Commit<'a> {
     /// One with nothing spent is removed.
     pub charges: &'a [drover_model::Charged],
     pub traffic: &'a [drover_model::TrafficDetail],
+    pub postings: &'a [crate::Posting],
     /// Each with the job or array that uses it.
     pub blobs: &'a [(JobId, Blob)],
-    /// Jobs and arrays that use their blobs no more.
+    /// Jobs and arrays that use their blobs and postings no more.
     pub forgotten: &'a [JobId],
     pub receipts: &'a [Receipt],
     pub drop_receipts_before: Option<Timestamp>,
@@ -55,6 +56,7 @@ impl Commit<'_> {
             && self.accounts.is_none()
             && self.charges.is_empty()
             && self.traffic.is_empty()
+            && self.postings.is_empty()
             && self.forgotten.is_empty()
             && self.receipts.is_empty()
     }
@@ -87,6 +89,7 @@ impl Store {
         write_blobs(&transaction, commit)?;
         crate::accounts::write(&transaction, commit)?;
         crate::traffic::write(&transaction, commit.traffic)?;
+        crate::postings::write(&transaction, commit.postings, commit.forgotten)?;
         if let Some(cutoff) = commit.drop_receipts_before {
             transaction.prepare_cached("DELETE FROM receipts WHERE at < ?")?.execute([cutoff.0])?;
         }

@@ -8,6 +8,7 @@ mod commit;
 mod history;
 mod members;
 mod open;
+mod postings;
 mod read;
 mod traffic;
 
@@ -19,6 +20,7 @@ use minicbor::{Decode, Encode};
 pub use commit::{Blob, Commit};
 pub use history::{Entry, Position, Window};
 pub use open::FORMAT_VERSION;
+pub use postings::Posting;
 
 /// The `ended` of a job that has not finished, which makes every time window a plain range.
 const NOT_ENDED: i64 = i64::MAX;

@@ -42,6 +42,17 @@ CREATE TABLE traffic (
     PRIMARY KEY (job, attempt, step, node)
 ) STRICT;
 
+-- What TM tasks have published. `family` is the job or its array.
+CREATE TABLE postings (
+    family INTEGER NOT NULL,
+    job INTEGER NOT NULL,
+    task INTEGER NOT NULL,
+    name BLOB NOT NULL,
+    attempt INTEGER NOT NULL,
+    value BLOB NOT NULL,
+    PRIMARY KEY (family, job, task, name)
+) STRICT;
+
 CREATE TABLE events (job INTEGER NOT NULL, record BLOB NOT NULL) STRICT;
 CREATE INDEX events_by_job ON events (job);
 

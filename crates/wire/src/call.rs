@@ -144,6 +144,9 @@ pub enum Request {
     /// Answered with `Priorities`, from this job on.
     #[n(24)]
     Priorities(#[n(0)] JobId),
+    /// Answered as its operation says.
+    #[n(25)]
+    Task(#[n(0)] Box<crate::task::TaskRequest>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -339,6 +342,8 @@ pub enum Reply {
     /// In order of job id. Empty after the last page.
     #[n(24)]
     Priorities(#[n(0)] Vec<drover_model::JobPriority>),
+    #[n(25)]
+    Task(#[n(0)] crate::task::TaskReply),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

@@ -12,6 +12,7 @@ pub mod frame;
 pub mod membership;
 pub mod socket;
 pub mod stream;
+pub mod task;
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};

@@ -24,7 +24,9 @@ impl Cluster {
 
     /// The command that owns this step has gone away.
     pub fn abandon_step(&mut self, key: StepKey) {
-        self.stop_step(key, Outcome::Abandoned);
+        if self.steps.get(key).is_some_and(Step::has_client) {
+            self.stop_step(key, Outcome::Abandoned);
+        }
     }
 
     /// The order to end the run covers its steps.

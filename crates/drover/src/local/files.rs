@@ -157,7 +157,7 @@ pub fn barrier_to_users(path: &Path) -> Option<&Path> {
     path.ancestors().filter(shut).last()
 }
 
-/// Links every command's name to this program.
+/// Links every command's name to this program, and puts the TM library beside them.
 pub fn link_commands(directory: &Path) -> Result<()> {
     let program = std::env::current_exe().context("cannot find this program")?;
     let shared = directory.join("drover");
@@ -175,10 +175,10 @@ pub fn link_commands(directory: &Path) -> Result<()> {
             replace(&link, |fresh| symlink("drover", fresh))?;
         }
     }
-    Ok(())
+    super::tm_library::lay_out(directory, &program, serves_users)
 }
 
-fn copy_program(program: &Path, copy: &Path) -> Result<()> {
+pub fn copy_program(program: &Path, copy: &Path) -> Result<()> {
     let modified = fs::metadata(program)?.modified()?;
     if fs::symlink_metadata(copy).and_then(|found| found.modified()).ok() == Some(modified) {
         return Ok(());

@@ -11,6 +11,7 @@ pub mod scope;
 mod shape;
 mod start;
 mod stop;
+mod tm_library;
 mod up;
 
 use std::path::Path;

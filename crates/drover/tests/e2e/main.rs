@@ -33,6 +33,7 @@ mod steps;
 mod submitting;
 mod tasks;
 mod timing;
+mod tm;
 mod traffic;
 mod traffic_between_hosts;
 mod users;

@@ -66,8 +66,9 @@ impl Cluster {
         std::os::unix::fs::chown(cluster.scratch("home"), owner, owner).unwrap();
         // Other users may have no way into the build directory.
         let mut install = Command::new("sh");
-        install.args(["-c", r#"ln "$0" "$1" || cp "$0" "$1""#, env!("CARGO_BIN_EXE_drover")]);
-        install.arg(cluster.scratch("bin/drover"));
+        install.args(["-c", r#"ln "$@" || cp "$@""#, "install", env!("CARGO_BIN_EXE_drover")]);
+        install.arg(std::env::current_exe().unwrap().with_file_name("libdrover_tm.so"));
+        install.arg(cluster.scratch("bin"));
         Running::start(install).wait().succeeded();
         cluster.script("gate", GATE);
         cluster

@@ -3,6 +3,7 @@
 //! The result is reported only when the container is empty and the part's files are written.
 //! The part is spent, and the supervisor free, when its client also has all of the output.
 
+mod adopt;
 mod fence;
 mod mpi;
 mod orders;
@@ -63,6 +64,7 @@ pub struct Part {
     abort: Option<Abort>,
     /// The tasks, epilogs and PMIx server that are not yet reaped.
     children: HashMap<i32, (Role, Child)>,
+    adopted: Option<adopt::Adopted>,
     living_tasks: usize,
     stdio: Stdio,
     accounts: Accounts,
@@ -185,6 +187,7 @@ impl Part {
         let now = Instant::now();
         self.fence_if_due();
         self.launch_when_ready(tools);
+        self.notice_adopted_exit();
         self.advance_proxy(now, news);
         self.advance_mpi(tools, now, news);
         if self.phase == Phase::Running && self.living_tasks == 0 && self.pmi.is_none() {

@@ -48,7 +48,9 @@ impl Part {
             return;
         }
         let launch = &self.assignment.launch;
-        if launch.node_id == 0 && (self.living_tasks > 0 || self.phase == Phase::Opening) {
+        // A TM task's errors are the job's, where the line would seem to be about the job.
+        let announces = launch.node_id == 0 && launch.step.spec.task.is_none();
+        if announces && (self.living_tasks > 0 || self.phase == Phase::Opening) {
             let line = messages::cancelled(launch.step.key, &self.node, why);
             self.note(tools, 0, &line);
         }
@@ -93,10 +95,11 @@ impl Part {
             Role::Task(local) => Some((pid, *local)),
             _ => None,
         };
-        let leaders: HashMap<i32, usize> = match &self.proxy {
+        let mut leaders: HashMap<i32, usize> = match &self.proxy {
             Some(proxy) => proxy.leaders(&members, self.ranks.len()),
             None => self.children.iter().filter_map(local_id).collect(),
         };
+        leaders.extend(self.adopted.as_ref().map(|adopted| (adopted.pid.as_raw_pid(), 0)));
         let (usage, tasks) = self.accounts.sample(&self.cgroups, &members, &leaders);
         let ids = |&local: &usize| TaskIds { rank: self.ranks[local], local: local as u32 };
         let describe =

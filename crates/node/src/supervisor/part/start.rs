@@ -36,6 +36,7 @@ impl Part {
             pmi: None,
             abort: None,
             children: HashMap::new(),
+            adopted: None,
             living_tasks: 0,
             exits: vec![None; ranks.len()],
             stdio: Stdio::new(&assignment, &node, &ranks),
@@ -79,7 +80,7 @@ impl Part {
         if let Some(path) = self.cgroups.unified() {
             self.container = Box::new(Cgroup::open(path)?);
         }
-        if self.start_proxy(tools)? {
+        if self.adopt(tools)? || self.start_proxy(tools)? {
             return Ok(());
         }
         if self.assignment.launch.step.spec.mpi != Mpi::None {

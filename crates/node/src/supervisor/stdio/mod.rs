@@ -18,7 +18,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Instant;
 
 use client::Client;
-use drover_model::{Bytes, Exit, StepId};
+use drover_model::{Bytes, Exit};
 use drover_wire::stream::{Channel, StepEvent};
 use input::Feed;
 use lines::Lines;
@@ -104,7 +104,7 @@ impl Stdio {
             feed: Feed::default(),
             feeding: false,
             terminal: None,
-            client: Client::new(assignment.launch.step.key.step != StepId::Batch),
+            client: Client::new(assignment.launch.step.has_client()),
             onlookers: Onlookers::default(),
             arrivals: Vec::new(),
             events_published: 0,

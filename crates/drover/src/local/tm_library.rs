@@ -1,0 +1,49 @@
+//! The TM library and its header, laid out beside a cluster's commands as PBS installs them.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+
+use anyhow::Result;
+use drover_pbs::pbs_config::{BUILT_LIBRARY, LIBRARY, PREFIX};
+
+use super::files;
+
+const HEADER: &str = include_str!("../../../tm/include/tm.h");
+const OTHER_NAMES: [&str; 3] = ["libtorque.so", "libpbs.so.0", "libpbs.so"];
+
+/// Without a library the link dangles, until one is put beside the program.
+pub fn lay_out(commands: &Path, program: &Path, serves_users: bool) -> Result<()> {
+    let prefix = commands.join(PREFIX);
+    let (include, lib) = (prefix.join("include"), prefix.join("lib"));
+    for directory in [&prefix, &include, &lib] {
+        files::make_directory(directory, files::for_users(0o755))?;
+    }
+    let header = include.join("tm.h");
+    if files::read_if_present(&header)?.as_deref() != Some(HEADER.as_bytes()) {
+        files::replace(&header, |fresh| {
+            fs::write(fresh, HEADER)?;
+            fs::set_permissions(fresh, Permissions::from_mode(0o644))
+        })?;
+    }
+    let beside = program.with_file_name(BUILT_LIBRARY);
+    let installed = program.with_file_name("../lib").join(BUILT_LIBRARY);
+    let built = [&beside, &installed].into_iter().find_map(|path| path.canonicalize().ok());
+    let library = lib.join(LIBRARY);
+    match built {
+        Some(built) if serves_users && files::barrier_to_users(&built).is_some() => {
+            files::copy_program(&built, &library)?;
+        }
+        // The program may itself be the copy that was made for other users.
+        None if library.exists() => {}
+        built => link(&built.unwrap_or(beside), &library)?,
+    }
+    OTHER_NAMES.iter().try_for_each(|name| link(Path::new(LIBRARY), &lib.join(name)))
+}
+
+fn link(target: &Path, path: &Path) -> Result<()> {
+    if path.read_link().is_ok_and(|present| present == target) {
+        return Ok(());
+    }
+    files::replace(path, |fresh| symlink(target, fresh))
+}
