@@ -59,3 +59,11 @@ pub fn guarded(call: impl FnOnce() -> Result<()>) -> c_int {
     }));
     number(outcome.unwrap_or(Err(Failure::System)))
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_panic_is_an_error_number() {
+        assert_eq!(super::guarded(|| panic!("a fault of ours")), 17000);
+    }
+}

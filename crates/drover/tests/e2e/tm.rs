@@ -3,18 +3,27 @@
 use std::path::Path;
 
 use crate::harness::{
-    Cluster, OTHER_USER, USER, lacks, lacks_program, lacks_root, source, wait_until,
+    Cluster, Hosts, OTHER_USER, USER, lacks, lacks_hosts, lacks_program, lacks_root, source,
+    wait_until,
 };
 
 const TWO_BY_TWO: &str = "-l nodes=2:ppn=2";
 
-/// With `./client`, built as a user would.
-fn with_client() -> Cluster {
-    let cluster = Cluster::start();
-    cluster.output(&format!(
+/// Builds `./client` as a user would.
+fn client_build() -> String {
+    format!(
         "cc -Wall -Wextra -Werror -pthread $(pbs-config --cflags) -o client '{}' $(pbs-config --libs)",
         source("tests/tm/client.c").display()
-    ));
+    )
+}
+
+pub fn build_client(cluster: &Cluster) {
+    cluster.output(&client_build());
+}
+
+fn with_client() -> Cluster {
+    let cluster = Cluster::start();
+    build_client(&cluster);
     cluster
 }
 
@@ -51,6 +60,20 @@ fn every_call_works_and_tasks_write_to_the_jobs_files() {
     assert_eq!(cluster.read("err").replace("Terminated\n", ""), "oops\n");
     let steps = cluster.output(&format!("sacct -nP -j {job}.0 -o jobname,nodelist,exitcode"));
     assert!(steps.ends_with("sh|n2|3:0"), "{steps}");
+}
+
+#[test]
+fn a_program_built_on_a_login_node_runs_tasks_on_other_hosts() {
+    if lacks_hosts() {
+        return;
+    }
+    let hosts = Hosts::start("");
+    hosts.output("login", &client_build());
+    let script = "./client calls && ./client attach && pbsdsh -u hostname | sort";
+    let line = format!("qsub {TWO_BY_TWO} -d $PWD -o out -e err <<<'{script}'");
+    hosts.run_as(USER, "login", &line).succeeded();
+    hosts.await_output("login", "squeue -h", "");
+    assert_eq!(hosts.files.read("out"), "n2 1 2 a b\nok\nok\nn1\nn2\n");
 }
 
 #[test]

@@ -107,6 +107,8 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8, Failure> {
         }
         if options.in_turn {
             relay.finish()?;
+        } else {
+            relay.catch_up()?;
         }
     }
     relay.finish()

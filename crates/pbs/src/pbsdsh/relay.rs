@@ -46,26 +46,31 @@ impl Relay {
 
     /// Gives the highest status of all tasks so far.
     pub fn finish(&mut self) -> Result<u8, Failure> {
-        loop {
-            self.tasks.iter_mut().filter(|task| task.may_have_news).try_for_each(Task::advance)?;
-            for task in
-                self.tasks.extract_if(.., |task| task.exit.is_some() && task.stream.is_done())
-            {
-                let exit = task.exit.unwrap_or_default();
-                if self.verbose || exit != Exit::SUCCESS {
-                    report::note(format_args!("{} exit status {}", task.name, exit.obituary()));
-                }
-                self.worst = self.worst.worse(exit);
-            }
-            if self.tasks.is_empty() {
-                return Ok(self.worst.status());
-            }
-            self.sleep()?;
+        while !self.tasks.is_empty() {
+            self.turn(None)?;
         }
+        Ok(self.worst.status())
     }
 
-    fn sleep(&mut self) -> io::Result<()> {
-        let mut soonest: Option<Duration> = None;
+    /// Lets go of the tasks that have ended, so that many brief ones do not pile up.
+    pub fn catch_up(&mut self) -> Result<(), Failure> {
+        self.turn(Some(Duration::ZERO))
+    }
+
+    fn turn(&mut self, longest: Option<Duration>) -> Result<(), Failure> {
+        self.sleep(longest)?;
+        self.tasks.iter_mut().filter(|task| task.may_have_news).try_for_each(Task::advance)?;
+        for task in self.tasks.extract_if(.., |task| task.exit.is_some() && task.stream.is_done()) {
+            let exit = task.exit.unwrap_or_default();
+            if self.verbose || exit != Exit::SUCCESS {
+                report::note(format_args!("{} exit status {}", task.name, exit.obituary()));
+            }
+            self.worst = self.worst.worse(exit);
+        }
+        Ok(())
+    }
+
+    fn sleep(&mut self, mut soonest: Option<Duration>) -> io::Result<()> {
         for task in &mut self.tasks {
             let confirm_in =
                 (self.is_sandboxed && task.stream.is_done()).then(|| task.stream.confirm());
