@@ -60,7 +60,7 @@ impl Client {
         filter: JobFilter,
         action: JobAction,
     ) -> Result<Vec<(JobRef, Refusal)>, Error> {
-        match self.call(Request::Act { filter, action })? {
+        match self.call(Request::Act { filter: Box::new(filter), action })? {
             Reply::Acted { refused, .. } => Ok(refused),
             _ => Err(Error::UnexpectedReply),
         }

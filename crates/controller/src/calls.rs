@@ -121,6 +121,9 @@ impl Engine {
             Request::UpdatePartition { name, changes } => {
                 self.cluster.update_partition(caller, &name, &changes).map(|()| Reply::Done)
             }
+            Request::Reserve(request) => {
+                self.cluster.reserve(caller, &request).map(Reply::Reserved)
+            }
             Request::Checkpoint(request) => match self.operate_checkpoints(caller, id, *request) {
                 // The coordinator's record knows a request that has begun a save.
                 Ok(reply @ Reply::Saving { .. }) => {

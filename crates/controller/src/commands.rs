@@ -30,6 +30,7 @@ impl Engine {
         self.turn
             .blobs
             .extend(packed.into_iter().flat_map(|packed| packed.blobs).map(|blob| (job, blob)));
+        notices.extend(self.cluster.reservation_notice(job));
         Ok(Reply::Submitted { job, cluster, notices })
     }
 

@@ -106,6 +106,7 @@ fn restore(store: &Store, settings: Settings, now: Timestamp) -> Result<Cluster,
         nodes: live.nodes,
         accounts: live.accounts,
         charges: live.charges,
+        reservations: live.reservations,
         checkpoints: live.checkpoints,
     };
     Ok(Cluster::restore(settings, records, now))
@@ -238,6 +239,7 @@ impl Engine {
             removed_nodes: &outbox.removed_nodes,
             checkpoints: &outbox.checkpoints,
             removed_checkpoints: &outbox.removed_checkpoints,
+            reservations: &outbox.reservations,
             events: &outbox.events,
             accounts: outbox.accounts.as_ref(),
             charges: &outbox.charges,

@@ -150,6 +150,7 @@ impl Engine {
         let next_job = JobId(self.cluster.last_job().0 + 1);
         ClusterStatus {
             settings: self.cluster.settings_in_full(),
+            reservations: self.cluster.reservations().cloned().collect(),
             nodes: self.cluster.node_statuses().map(with_load).collect(),
             controller: ControllerStatus {
                 next_job,

@@ -40,6 +40,7 @@ pub struct Records {
     pub nodes: Vec<Node>,
     pub accounts: drover_model::Accounts,
     pub charges: Vec<drover_model::Charged>,
+    pub reservations: Vec<drover_model::Reservation>,
     pub checkpoints: Vec<drover_model::Checkpoints>,
 }
 
@@ -79,7 +80,7 @@ impl Cluster {
             steps: StepTable::restore(records.steps),
             scheduler: Scheduler::new(Box::new(FirstComeFirstServed)),
             ledger: Ledger::new(now),
-            reservations: ReservationTable::default(),
+            reservations: ReservationTable::restore(records.reservations),
             outbox: Outbox::default(),
             settings,
             now,
@@ -102,6 +103,7 @@ impl Cluster {
         while let Some(key) = self.steps.due(self.now) {
             self.stop_step(key, drover_model::Outcome::TimedOut);
         }
+        self.settle_reservations();
         self.settle_checkpoints();
         while let Some(id) = self.jobs.due(self.now) {
             self.wake(id);
@@ -121,6 +123,7 @@ impl Cluster {
             self.next_review(),
             saving,
             self.jobs.next_deadline(),
+            self.reservations.next_expiry(),
             self.steps.next_deadline(),
             forgetting,
         ]
@@ -136,6 +139,7 @@ impl Cluster {
         outbox.steps = self.steps.take_changed();
         (outbox.checkpoints, outbox.removed_checkpoints) = self.checkpoints.take_changed();
         outbox.nodes = self.nodes.take_changed();
+        outbox.reservations = self.reservations.take_changed();
         outbox
     }
 

@@ -14,6 +14,8 @@ pub struct Outbox {
     pub removed_nodes: Vec<NodeName>,
     pub checkpoints: Vec<Checkpoints>,
     pub removed_checkpoints: Vec<JobId>,
+    /// Each changed one by name, with no record if it is gone.
+    pub reservations: Vec<(String, Option<drover_model::Reservation>)>,
     pub events: Vec<Event>,
     /// All of them, if any has changed.
     pub accounts: Option<drover_model::Accounts>,
@@ -71,6 +73,7 @@ impl Outbox {
         self.removed_nodes.append(&mut later.removed_nodes);
         self.checkpoints.append(&mut later.checkpoints);
         self.removed_checkpoints.append(&mut later.removed_checkpoints);
+        self.reservations.append(&mut later.reservations);
         self.events.append(&mut later.events);
         self.accounts = later.accounts.or(self.accounts.take());
         self.charges.append(&mut later.charges);

@@ -172,6 +172,8 @@ impl Environment {
         self.set("SLURM_SUBMIT_HOST", &spec.submit_host);
         self.set_or_remove("SLURM_JOB_ACCOUNT", spec.account.clone());
         self.set_or_remove("SLURM_JOB_QOS", spec.qos.clone());
+        self.set_or_remove("SLURM_JOB_RESERVATION", spec.reservation.clone());
+        self.set_or_remove("SLURM_JOB_LICENSES", crate::Licence::list(&spec.licences));
         self.set_or_remove("DROVER_CHECKPOINT_DIR", job.own_checkpoint_dir());
         self.set_number("SLURM_RESTART_COUNT", (job.attempt > 0).then_some(job.attempt));
         self.set_number("SLURM_JOB_START_TIME", job.run().map(|run| run.started.seconds()));

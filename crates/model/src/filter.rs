@@ -25,6 +25,10 @@ pub struct JobFilter {
     pub qos: Vec<Bytes>,
     #[n(8)]
     pub wckeys: Vec<Bytes>,
+    #[n(9)]
+    pub reservations: Vec<String>,
+    #[n(10)]
+    pub licences: Vec<String>,
 }
 
 impl JobFilter {
@@ -48,6 +52,8 @@ impl JobFilter {
             && label(&self.accounts, &job.spec.account)
             && label(&self.qos, &job.spec.qos)
             && label(&self.wckeys, &job.spec.wckey)
+            && allows(&self.reservations, |name| job.spec.reservation.as_ref() == Some(name))
+            && allows(&self.licences, |name| job.spec.licences.iter().any(|one| one.is_named(name)))
     }
 }
 

@@ -18,6 +18,7 @@ pub const GPUS_PER_NODE: u32 = 64;
 pub const GPU_KINDS_PER_NODE: usize = 8;
 pub const ADAPTERS_PER_NODE: usize = 8;
 pub const WINDOWS_PER_ADAPTER: u32 = 4096;
+pub const RESERVATIONS: usize = 1000;
 pub const FRAME_BYTES: usize = 64 << 20;
 /// Finished jobs beyond this many leave `squeue` early, which bounds what a huge array costs.
 pub const FINISHED_JOBS_KEPT: u32 = 20_000;

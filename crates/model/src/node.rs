@@ -221,6 +221,11 @@ pub struct NodeStatus {
     pub gpus: Vec<crate::Gpu>,
     #[n(11)]
     pub allocated_gpus: crate::IndexSet,
+    /// The one in force here now.
+    #[n(12)]
+    pub reservation: Option<String>,
+    #[n(13)]
+    pub in_maintenance: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]

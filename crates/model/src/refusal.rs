@@ -77,6 +77,22 @@ pub enum RefusalKind {
     /// It would pass a limit of its association, QOS or partition.
     #[n(26)]
     OverLimit,
+    #[n(27)]
+    UnknownReservation,
+    #[n(28)]
+    ReservationDenied,
+    #[n(29)]
+    ReservationOverlap,
+    #[n(30)]
+    ReservationInUse,
+    #[n(31)]
+    ReservationStarted,
+    #[n(32)]
+    DuplicateReservation,
+    #[n(33)]
+    InvalidTime,
+    #[n(34)]
+    InvalidLicence,
 }
 
 impl RefusalKind {

@@ -22,8 +22,8 @@ pub struct Reservation {
     pub duration: TimeLimit,
     #[n(4)]
     pub repeat: Option<Repeat>,
-    /// The changes of its maker's clock after `start`, in order, so that a daily reservation keeps
-    /// its hour through summer time.
+    /// Of its maker's clock, in order, so that a daily reservation keeps its hour through summer
+    /// time.
     #[n(5)]
     pub clock_changes: Vec<ClockChange>,
     /// It may overlap other reservations, and goes before them.
@@ -44,11 +44,13 @@ pub struct Reservation {
     pub partition: Option<String>,
     #[n(12)]
     pub features: Option<String>,
-    /// Its nodes were named, not chosen.
     #[n(13)]
-    pub has_named_nodes: bool,
+    pub choice: NodeChoice,
     #[n(14)]
     pub comment: Option<Bytes>,
+    /// Their members may use it, as its users may.
+    #[n(15)]
+    pub groups: Vec<u32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -63,9 +65,22 @@ pub enum Repeat {
 pub struct ClockChange {
     #[n(0)]
     pub at: Timestamp,
-    /// How far the clock is from then on ahead of what it was at the reservation's start.
+    /// Of UTC, from then on.
     #[n(1)]
     pub seconds_ahead: i32,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode, CborLen)]
+pub enum NodeChoice {
+    #[default]
+    #[n(0)]
+    Named,
+    /// By their number.
+    #[n(1)]
+    Counted,
+    /// Whichever the cluster or its partition has.
+    #[n(2)]
+    All,
 }
 
 /// The users or the accounts that a reservation is for. An empty list says nothing.
@@ -76,6 +91,14 @@ pub struct Guests {
     /// It is for all but these.
     #[n(1)]
     pub are_barred: bool,
+}
+
+impl Guests {
+    /// Whether it lets in one who goes by these names.
+    pub fn admit<'a>(&self, mut names: impl Iterator<Item = &'a [u8]>) -> bool {
+        let is_listed = |name| self.names.iter().any(|listed| listed.as_bytes() == name);
+        self.names.is_empty() || names.any(is_listed) != self.are_barred
+    }
 }
 
 impl Repeat {
@@ -121,13 +144,18 @@ impl Reservation {
     }
 
     fn start_of(&self, number: u64) -> Timestamp {
-        let Some(repeat) = self.repeat else { return self.start };
-        let plain = self.start.plus_seconds(number.saturating_mul(repeat.seconds()));
-        let moved = |change: &ClockChange| {
-            Timestamp(plain.0.saturating_sub(i64::from(change.seconds_ahead) * 1000))
+        let Some(repeat) = self.repeat.filter(|_| number > 0) else { return self.start };
+        let lead = |past: usize| {
+            let change = self.clock_changes[..past].last();
+            change.map_or(0, |change| i64::from(change.seconds_ahead) * 1000)
         };
-        let past = self.clock_changes.partition_point(|change| change.at <= moved(change));
-        self.clock_changes[..past].last().map_or(plain, moved)
+        let at_start = lead(self.clock_changes.partition_point(|change| change.at <= self.start));
+        let plain = self.start.plus_seconds(number.saturating_mul(repeat.seconds()));
+        let on_the_clock = plain.0.saturating_add(at_start);
+        let past = self.clock_changes.partition_point(|change| {
+            change.at.0 <= on_the_clock.saturating_sub(i64::from(change.seconds_ahead) * 1000)
+        });
+        Timestamp(on_the_clock.saturating_sub(lead(past)))
     }
 }
 
@@ -164,7 +192,7 @@ mod tests {
             seconds_ahead,
         };
         let noon = DAY / 2;
-        let clock_changes = vec![change(1, 3600), change(3, 0)];
+        let clock_changes = vec![change(-9, 3600), change(1, 7200), change(3, 3600)];
         let daily = Reservation { clock_changes, ..hour_at(noon, Some(Repeat::Daily)) };
         let starts: Vec<i64> = next(&daily, 0, 4).iter().map(|(start, _)| start - noon).collect();
         assert_eq!(starts, [0, DAY - 3600, 2 * DAY - 3600, 3 * DAY]);

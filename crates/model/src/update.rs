@@ -151,6 +151,10 @@ pub enum JobChange {
     /// All that `qsub -l` decides, in place of the job's present request.
     #[n(38)]
     Reshape(#[n(0)] Box<crate::Resources>, #[n(1)] crate::PbsRequest),
+    #[n(39)]
+    Licences(#[n(0)] Vec<crate::Licence>),
+    #[n(40)]
+    Reservation(#[n(0)] Option<String>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

@@ -49,7 +49,7 @@ const CHOICE: &[O] = &[
     O::value("-A --account", "NAMES", "jobs of these accounts", |s, v| s.selection.accounts(v)).variables("SCANCEL_ACCOUNT"),
     O::value("-q --qos", "NAMES", "jobs with these qualities of service", |s, v| s.selection.qos(v)).variables("SCANCEL_QOS"),
     O::value("--wckey", "NAMES", "jobs with these keys", |s, v| s.selection.wckeys(v)).variables("SCANCEL_WCKEY"),
-    O::value("-R --reservation", "NAME", "jobs in this reservation; no job has one", |s, _| s.selection.never()),
+    O::value("-R --reservation", "NAME", "jobs in this reservation", |s, v| s.selection.reservations(v)),
     O::value("-M --clusters --cluster", "NAMES", "this cluster's name, or all", |s, v| s.clusters.set(v)).variables("SLURM_CLUSTERS"),
     O::refused("--sibling", Arity::Required, "the cluster is in no federation"),
 ];

@@ -138,10 +138,14 @@ impl Selection {
         self.set(|filter| &mut filter.nodes, hosts_or_file(value)?)
     }
 
-    /// For a reservation or licence: no job here has one.
-    pub fn never(&mut self) -> Result<(), Invalid> {
-        self.matches_nothing = true;
-        Ok(())
+    pub fn reservations(&mut self, value: Value<'_>) -> Result<(), Invalid> {
+        self.set(|filter| &mut filter.reservations, value.list()?.map(str::to_owned).collect())
+    }
+
+    /// Any count after a name plays no part.
+    pub fn licences(&mut self, value: Value<'_>) -> Result<(), Invalid> {
+        let licences = drover_model::Licence::parse_list(value.text()?)?;
+        self.set(|filter| &mut filter.licences, licences.into_iter().map(|one| one.name).collect())
     }
 
     /// Turns host names into the names of the nodes on them, and refuses what is neither.

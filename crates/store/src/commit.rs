@@ -16,6 +16,8 @@ pub struct Commit<'a> {
     pub removed_nodes: &'a [NodeName],
     pub checkpoints: &'a [Checkpoints],
     pub removed_checkpoints: &'a [JobId],
+    /// A name with no record is deleted.
+    pub reservations: &'a [(String, Option<drover_model::Reservation>)],
     pub events: &'a [Event],
     pub accounts: Option<&'a drover_model::Accounts>,
     /// One with nothing spent is removed.
@@ -52,6 +54,7 @@ impl Commit<'_> {
             && self.removed_nodes.is_empty()
             && self.checkpoints.is_empty()
             && self.removed_checkpoints.is_empty()
+            && self.reservations.is_empty()
             && self.events.is_empty()
             && self.accounts.is_none()
             && self.charges.is_empty()
@@ -88,6 +91,7 @@ impl Store {
         write_records(&transaction, commit)?;
         write_blobs(&transaction, commit)?;
         crate::accounts::write(&transaction, commit)?;
+        crate::reservations::write(&transaction, commit.reservations)?;
         crate::traffic::write(&transaction, commit.traffic)?;
         crate::postings::write(&transaction, commit.postings, commit.forgotten)?;
         if let Some(cutoff) = commit.drop_receipts_before {

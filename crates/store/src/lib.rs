@@ -10,6 +10,7 @@ mod members;
 mod open;
 mod postings;
 mod read;
+mod reservations;
 mod traffic;
 
 use std::path::PathBuf;
@@ -55,6 +56,7 @@ pub struct Live {
     pub nodes: Vec<Node>,
     pub accounts: drover_model::Accounts,
     pub charges: Vec<drover_model::Charged>,
+    pub reservations: Vec<drover_model::Reservation>,
     pub checkpoints: Vec<drover_model::Checkpoints>,
 }
 

@@ -40,6 +40,7 @@ impl Store {
             steps,
             checkpoints: self.records("SELECT record FROM checkpoints", [])?,
             nodes: self.records("SELECT record FROM nodes", [])?,
+            reservations: self.records("SELECT record FROM reservations", [])?,
         })
     }
 

@@ -66,6 +66,8 @@ CREATE TABLE accounts (id INTEGER PRIMARY KEY, record BLOB NOT NULL) STRICT;
 -- The decayed use of ended jobs, for each user in an account and for each QOS.
 CREATE TABLE charges (subject BLOB PRIMARY KEY, record BLOB NOT NULL) STRICT, WITHOUT ROWID;
 
+CREATE TABLE reservations (name TEXT PRIMARY KEY, record BLOB NOT NULL) STRICT;
+
 -- A cluster of hosts has one row here: its certificate authority, in PKCS #8 and X.509.
 CREATE TABLE authority (key BLOB NOT NULL, certificate BLOB NOT NULL) STRICT;
 CREATE TABLE credentials (id INTEGER PRIMARY KEY, record BLOB NOT NULL) STRICT;

@@ -57,7 +57,7 @@ pub enum Request {
     #[n(6)]
     Act {
         #[n(0)]
-        filter: JobFilter,
+        filter: Box<JobFilter>,
         #[n(1)]
         action: JobAction,
     },
@@ -147,6 +147,9 @@ pub enum Request {
     /// Answered as its operation says.
     #[n(25)]
     Task(#[n(0)] Box<crate::task::TaskRequest>),
+    /// Answered with `Reserved`.
+    #[n(26)]
+    Reserve(#[n(0)] Box<drover_model::ReservationRequest>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -344,6 +347,9 @@ pub enum Reply {
     Priorities(#[n(0)] Vec<drover_model::JobPriority>),
     #[n(25)]
     Task(#[n(0)] crate::task::TaskReply),
+    /// The name of the reservation that was made, changed or deleted.
+    #[n(26)]
+    Reserved(#[n(0)] String),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -363,6 +369,8 @@ pub struct ClusterStatus {
     pub nodes: Vec<NodeStatus>,
     #[n(2)]
     pub controller: ControllerStatus,
+    #[n(3)]
+    pub reservations: Vec<drover_model::Reservation>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

@@ -16,6 +16,8 @@ impl Cluster {
     /// Fills in the default partition, the time limit and the job's needs.
     pub(crate) fn admit(&self, job: &mut Job) -> Result<(), Refusal> {
         check_labels(&job.spec)?;
+        self.adopt_reserved_partition(job);
+        self.admit_licences(job)?;
         if job.spec.partitions.is_empty() {
             let default = self.settings.partitions.iter().filter(|partition| partition.is_default);
             job.spec.make_mut().partitions.extend(default.map(|partition| partition.name.clone()));
@@ -55,7 +57,7 @@ impl Cluster {
                 "the job cannot end before its deadline; shorten --time or move --deadline",
             ));
         }
-        Ok(())
+        self.admit_to_reservation(job)
     }
 
     fn admit_to(

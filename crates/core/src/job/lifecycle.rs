@@ -189,6 +189,7 @@ impl Cluster {
             job.submitted = now;
             job.eligible = None;
         });
+        self.leave_lost_reservation(id, false);
         self.record(self.jobs[id].run_id(), EventKind::Requeued);
         self.mail(id, MailEvent::Requeue);
     }

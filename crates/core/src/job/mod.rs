@@ -4,6 +4,7 @@ mod act;
 mod admit;
 mod dependency;
 mod index;
+mod licences;
 mod lifecycle;
 mod mail;
 mod submit;

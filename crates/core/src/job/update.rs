@@ -189,6 +189,8 @@ fn change_request(spec: &mut JobSpec, change: JobChange) {
     match change {
         JobChange::Account(account) => spec.account = account,
         JobChange::Qos(qos) => spec.qos = qos,
+        JobChange::Licences(licences) => spec.licences = licences,
+        JobChange::Reservation(name) => spec.reservation = name,
         JobChange::Wckey(wckey) => spec.wckey = wckey,
         JobChange::TimeMin(least) => spec.time_min = Some(least),
         JobChange::Partitions(partitions) => spec.partitions = partitions,

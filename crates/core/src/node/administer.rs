@@ -146,7 +146,10 @@ impl Cluster {
     pub fn node_statuses(&self) -> impl Iterator<Item = NodeStatus> {
         self.nodes.iter().map(|node| {
             let (allocated_cpus, allocated_memory_mb) = node.allocated();
+            let reservation = self.reservations.active_on(&node.record.name, self.now);
             NodeStatus {
+                reservation: reservation.map(|reservation| reservation.name.clone()),
+                in_maintenance: reservation.is_some_and(|reservation| reservation.is_maintenance),
                 node: node.record.clone(),
                 responding: node.has_reported,
                 features: node.features.clone(),

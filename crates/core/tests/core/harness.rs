@@ -18,6 +18,7 @@ pub struct TestCluster {
     pub stored_jobs: BTreeMap<RunId, Job>,
     pub stored_steps: BTreeMap<StepKey, Step>,
     stored_nodes: BTreeMap<NodeName, Node>,
+    stored_reservations: BTreeMap<String, Option<Reservation>>,
     pub nodes: BTreeMap<NodeName, TestNode>,
     pub stored_checkpoints: BTreeMap<JobId, Checkpoints>,
     /// The whole images in the shared directory.
@@ -99,6 +100,7 @@ impl TestCluster {
             stored_jobs: BTreeMap::new(),
             stored_steps: BTreeMap::new(),
             stored_nodes: BTreeMap::new(),
+            stored_reservations: BTreeMap::new(),
             nodes: BTreeMap::new(),
             stored_checkpoints: BTreeMap::new(),
             sealed: BTreeSet::new(),
@@ -153,6 +155,7 @@ impl TestCluster {
         let outbox = self.core.take_outbox();
         self.stored_jobs.extend(outbox.jobs.into_iter().map(|job| (job.run_id(), job)));
         self.stored_steps.extend(outbox.steps.into_iter().map(|step| (step.key, step)));
+        self.stored_reservations.extend(outbox.reservations);
         self.stored_nodes.extend(outbox.nodes.into_iter().map(|node| (node.name.clone(), node)));
         self.stored_checkpoints
             .extend(outbox.checkpoints.into_iter().map(|record| (record.job, record)));
@@ -207,6 +210,7 @@ impl TestCluster {
                 .cloned()
                 .collect(),
             nodes: self.stored_nodes.values().cloned().collect(),
+            reservations: self.stored_reservations.values().flatten().cloned().collect(),
             checkpoints: self.stored_checkpoints.values().cloned().collect(),
         };
         self.core = Cluster::restore(self.core.settings().clone(), records, self.now);

@@ -13,5 +13,6 @@ mod lifecycle;
 mod limits;
 mod own_saves;
 mod placement;
+mod reservations;
 mod steps;
 mod switch;

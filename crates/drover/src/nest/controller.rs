@@ -140,8 +140,7 @@ impl Controller {
             return self.requeue(Vec::new());
         }
         self.cancelled = before.pending_jobs + before.running_jobs;
-        self.call(Request::Act { filter: JobFilter::default(), action: JobAction::Cancel })
-            .map(drop)
+        self.call(Request::Act { filter: Box::default(), action: JobAction::Cancel }).map(drop)
     }
 
     fn set_partitions(&self, state: PartitionState) -> Result<ClusterStatus> {
@@ -157,7 +156,11 @@ impl Controller {
     fn requeue(&self, nodes: Vec<NodeName>) -> Result<()> {
         let states = vec![StateCode::Running, StateCode::Suspended];
         let filter = JobFilter { states, nodes, ..JobFilter::default() };
-        self.call(Request::Act { filter, action: JobAction::Requeue { hold: false } }).map(drop)
+        self.call(Request::Act {
+            filter: Box::new(filter),
+            action: JobAction::Requeue { hold: false },
+        })
+        .map(drop)
     }
 
     /// Nothing runs on these nodes any more, and their agents are not connected.

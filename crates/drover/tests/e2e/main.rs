@@ -27,6 +27,7 @@ mod pmi;
 mod ports;
 mod querying;
 mod reload;
+mod reservations;
 mod resources;
 mod site_scripts;
 mod steps;

@@ -40,7 +40,7 @@ fn bad_input_is_named_and_makes_no_job() {
         ("sbatch -J $(printf %5000s | tr ' ' x) --wrap true", "at most 4096 bytes"),
         ("sbatch -a 0-99999999999 --wrap true", "indices go up to"),
         ("sbatch -w 'n[1-9999999999]' --wrap true", "expands to more than"),
-        ("sbatch --reservation=r --wrap true", "--reservation is not supported"),
+        ("sbatch --reservation=r --wrap true", "Requested reservation is invalid"),
         ("sbatch -M elsewhere --wrap true", "--clusters=elsewhere is not supported"),
         ("salloc --gpus=1 true", "--gpus '1'"),
         ("srun true : true", "heterogeneous jobs are not supported"),

@@ -94,11 +94,22 @@ pub fn nodes_or_reason(job: &Job) -> Value<'_> {
             let nodes = drover_model::hostlist::compress(nodes);
             Value::word(format!("({}, UnavailableNodes:{nodes})", state::reason(job)))
         }
+        (Some(WaitReason::NodesReserved { is_maintenance, .. }), _) => {
+            let why = match is_maintenance {
+                true => "Reserved for maintenance",
+                false => "May be reserved for other job",
+            };
+            Value::word(format!("({}, {why})", state::reason(job)))
+        }
         (_, Pending | Failed | Timeout | OutOfMemory | Deadline) => {
             Value::word(["(", state::reason(job), ")"].concat())
         }
         _ => Value::hosts(held_nodes(job)),
     }
+}
+
+pub fn licences<'a>(job: &Job) -> Value<'a> {
+    drover_model::Licence::list(&job.spec.licences).map_or(Value::NULL, Value::word)
 }
 
 pub fn task_count(job: &Job) -> u32 {

@@ -100,6 +100,10 @@ pub fn detail(job: &Job) -> Json {
         WaitReason::NodesUnavailable(nodes) => {
             json!({"unavailable_nodes": nodes.iter().map(|node| &**node).collect::<Json>()})
         }
+        WaitReason::Licences(name) => json!({"licence": name}),
+        WaitReason::Reservation(reservation) | WaitReason::NodesReserved { reservation, .. } => {
+            json!({"reservation": reservation})
+        }
         _ => json!({}),
     });
     json!({

@@ -11,6 +11,7 @@ mod job_json;
 pub mod node;
 pub mod node_state;
 pub mod partition;
+pub mod reservation;
 pub mod runs;
 pub mod state;
 pub mod step;

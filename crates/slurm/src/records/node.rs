@@ -162,7 +162,7 @@ pub const SHARED: &[F] = &[
     F::new("Gres", "GRES", |_, _| V::NULL).letter('G').json(Text("gres")),
     F::new("GresUsed", "GRES_USED", |_, _| V::NULL).json(Text("gres_used")),
     F::new("Port", "PORT", |_, _| V::Number(0)).json(Count("port")),
-    F::new("Reservation", "RESERVATION", |_, _| V::BLANK).letter('i').json(Text("reservation")),
+    F::new("Reservation", "RESERVATION", |group, _| group.of_first("", |node| V::expression(&node.reservation).or(""))).letter('i').json(Text("reservation")),
 ];
 
 /// These part nodes only under `--exact`.

@@ -17,13 +17,14 @@ pub struct NodeState {
     pub drain: bool,
     pub completing: bool,
     pub silent: bool,
+    pub reserved: bool,
+    pub maintenance: bool,
 }
 
 /// Slurm's states that no node here is ever in.
 const NEVER_ENTERED: &str = "blocked cloud dynamic_future dynamic_norm error fail failg failing futr future \
-    inval invalid_reg maint maintenance npc perfctrs planned plnd pow_dn pow_up power_down power_up \
-    powered_down powering_down powering_up reboot reboot^ reboot_issued reboot_requested reserved resv \
-    unk unknown";
+    inval invalid_reg npc perfctrs planned plnd pow_dn pow_up power_down power_up \
+    powered_down powering_down powering_up reboot reboot^ reboot_issued reboot_requested unk unknown";
 
 impl NodeState {
     pub fn of(status: &NodeStatus) -> Self {
@@ -39,6 +40,8 @@ impl NodeState {
             drain: outage == Some(OutageKind::Drain),
             completing: status.completing,
             silent: !status.responding,
+            reserved: status.reservation.is_some(),
+            maintenance: status.in_maintenance,
         }
     }
 
@@ -53,22 +56,31 @@ impl NodeState {
 
     /// Flags outweigh the base state.
     pub fn rank(self) -> i128 {
-        let flags = [self.silent, self.completing, self.drain];
+        let flags = [self.maintenance, self.silent, self.completing, self.drain, self.reserved];
         flags.into_iter().fold(0, |rank, flag| rank * 2 + i128::from(flag)) * 4 + self.base as i128
     }
 
-    /// The long and the short name, each with `*` if the node does not respond.
+    /// The long and the short name, each with `$` if the node is otherwise occupied during
+    /// maintenance, or else with `*` if it does not respond.
     pub fn names(self) -> [String; 2] {
+        let is_only_in_maintenance = self.maintenance && self.base == Base::Idle && !self.drain;
         let names = match self.base {
+            _ if is_only_in_maintenance => ["maint", "maint"],
             Base::Down => ["down", "down"],
             _ if self.drain && self.is_busy() => ["draining", "drng"],
             _ if self.drain => ["drained", "drain"],
             _ if self.completing => ["completing", "comp"],
+            Base::Idle if self.reserved && !self.silent => ["reserved", "resv"],
             Base::Idle => ["idle", "idle"],
             Base::Allocated => ["allocated", "alloc"],
             Base::Mixed => ["mixed", "mix"],
         };
-        names.map(|name| [name, if self.silent { "*" } else { "" }].concat())
+        let mark = match (self.maintenance && !is_only_in_maintenance, self.silent) {
+            (true, _) => "$",
+            (false, true) => "*",
+            (false, false) => "",
+        };
+        names.map(|name| [name, mark].concat())
     }
 
     /// `MIXED+DRAIN`.
@@ -82,6 +94,8 @@ impl NodeState {
         let flags = [
             (self.completing, "+COMPLETING"),
             (self.drain, "+DRAIN"),
+            (self.maintenance, "+MAINTENANCE"),
+            (self.reserved, "+RESERVED"),
             (self.silent, "+NOT_RESPONDING"),
         ];
         flags
@@ -101,6 +115,8 @@ impl NodeState {
             "drained" => |state| state.drain && !state.is_busy(),
             "drng" | "draining" => |state| state.drain && state.is_busy(),
             "idle" => |state| state.base == Base::Idle,
+            "maint" | "maintenance" => |state| state.maintenance,
+            "resv" | "reserved" => |state| state.reserved,
             "mix" | "mixed" => |state| state.base == Base::Mixed,
             "no_respond" | "not_responding" => |state| state.silent,
             name if NEVER_ENTERED.split(' ').any(|known| known == name) => |_| false,

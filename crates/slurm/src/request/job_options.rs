@@ -1,6 +1,6 @@
 //! Options about the job as a whole: its labels, its turn in the queue and its limits.
 
-use drover_model::{ArraySpec, RefusalKind};
+use drover_model::{ArraySpec, Licence, RefusalKind};
 
 use super::{Export, Request, context, set};
 use crate::failure::wording;
@@ -43,6 +43,11 @@ impl<Own: 'static> Request<Own> {
         Opt::<Self>::value("-p --partition", "NAMES", "run in the first of these that has room",
             |r, v| set(&mut r.spec.partitions, v.list()?.map(str::to_owned).collect()))
             .variables("SLURM_PARTITION SBATCH_PARTITION SALLOC_PARTITION"),
+        Opt::<Self>::value("--reservation", "NAME", "run on this reservation's nodes, while it lasts",
+            |r, v| set(&mut r.spec.reservation, reservation(v)?))
+            .variables("SLURM_RESERVATION SBATCH_RESERVATION SALLOC_RESERVATION"),
+        Opt::<Self>::value("-L --licenses", "NAME[:COUNT],...", "wait for these licences, and hold them",
+            |r, v| set(&mut r.spec.licences, licences(v)?)),
         Opt::<Self>::value("-b --begin", "TIME", "start no sooner: 16:00, now+1hour, 2030-01-02T03:04",
             |r, v| set(&mut r.spec.begin, Some(date::parse(v.text()?, Toward::Future)?))),
         Opt::<Self>::value("--deadline", "TIME", "remove the job if it cannot end by then",
@@ -117,6 +122,20 @@ pub fn switch(value: Option<Value<'_>>) -> Result<bool, Invalid> {
         None | Some("set") => Ok(true),
         Some(word) => crate::values::yes_or_no(word),
     }
+}
+
+pub fn reservation(value: Value<'_>) -> Result<Option<String>, Invalid> {
+    match value.text()? {
+        name if name.contains(',') => {
+            Err("a list of reservations is not supported; name one".into())
+        }
+        name => Ok(value.label()?.filter(|_| !name.is_empty()).map(|_| name.to_owned())),
+    }
+}
+
+pub fn licences(value: Value<'_>) -> Result<Vec<Licence>, Invalid> {
+    Licence::parse_list(value.text()?)
+        .map_err(|why| known(wording(RefusalKind::InvalidLicence), why))
 }
 
 fn appends(mode: Value<'_>) -> Result<bool, Invalid> {

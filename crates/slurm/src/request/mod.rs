@@ -24,7 +24,7 @@ use crate::values::{self, Invalid};
 
 pub use context::check_size;
 pub use export::Export;
-pub use job_options::{array, switch};
+pub use job_options::{array, licences, reservation, switch};
 
 /// The status with which Slurm's submitting commands refuse an option.
 pub const MISUSE_STATUS: u8 = 255;

@@ -31,10 +31,6 @@ impl<Own: 'static> Request<Own> {
         Opt::refused("--mem-per-gpu", Required, NO_GPUS)
             .variables("SLURM_MEM_PER_GPU SBATCH_MEM_PER_GPU SALLOC_MEM_PER_GPU"),
         Opt::refused("--ntasks-per-gpu", Required, NO_GPUS).variables("SLURM_NTASKS_PER_GPU"),
-        Opt::refused("--reservation", Required, "there are no reservations; leave it out")
-            .variables("SLURM_RESERVATION SBATCH_RESERVATION SALLOC_RESERVATION"),
-        Opt::refused("-L --licenses", Required,
-            "licences are not counted; limit jobs with --dependency=singleton or an array's %N"),
         Opt::refused("--bb", Required, NO_BURST_BUFFERS)
             .variables("SLURM_BURST_BUFFER SBATCH_BURST_BUFFER SALLOC_BURST_BUFFER"),
         Opt::refused("--bbf", Required, NO_BURST_BUFFERS),

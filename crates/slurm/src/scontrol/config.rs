@@ -22,7 +22,6 @@ const FIXED: &[(&str, &str)] = &[
     ("JobFileAppend", "0"),
     ("JobRequeue", "1"),
     ("KillOnBadExit", "0"),
-    ("Licenses", "(null)"),
     ("MaxMemPerNode", "UNLIMITED"),
     ("MpiDefault", "(null)"),
     ("OverTimeLimit", "0 min"),
@@ -42,7 +41,7 @@ const FIXED: &[(&str, &str)] = &[
 ];
 
 fn entries(cluster: &ClusterStatus, context: &Context) -> Vec<(&'static str, String)> {
-    let ClusterStatus { settings, nodes, controller } = cluster;
+    let ClusterStatus { settings, nodes, controller, .. } = cluster;
     let user = uzers::get_user_by_uid(controller.uid).map(|user| user.name().display().to_string());
     let user =
         format!("{}({})", user.unwrap_or_else(|| controller.uid.to_string()), controller.uid);
@@ -86,6 +85,10 @@ fn entries(cluster: &ClusterStatus, context: &Context) -> Vec<(&'static str, Str
         (
             "MailProg",
             settings.mail_program.as_ref().map_or("/usr/bin/mail".to_owned(), Bytes::to_string),
+        ),
+        (
+            "Licenses",
+            drover_model::Licence::list(&settings.licences).unwrap_or("(null)".to_owned()),
         ),
         ("MaxArraySize", limits::ARRAY_SIZE.to_string()),
         ("MaxTasksPerNode", limits::TASKS_PER_NODE.to_string()),

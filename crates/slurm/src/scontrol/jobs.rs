@@ -51,7 +51,7 @@ fn one_id(word: &[u8]) -> Result<JobRef, Failure> {
 /// Reports each job that the action was refused for. A name that matches no job is an error.
 pub fn act(session: &Session, filter: JobFilter, action: JobAction) -> Result<(), Failure> {
     let client = session.client()?;
-    let request = Request::Act { filter: filter.clone(), action: action.clone() };
+    let request = Request::Act { filter: Box::new(filter.clone()), action: action.clone() };
     let Reply::Acted { changed, refused } = client.call(request)? else {
         return Err(Error::UnexpectedReply.into());
     };

@@ -6,7 +6,9 @@ mod hosts;
 mod jobs;
 mod processes;
 mod prompt;
+mod reserve;
 mod show;
+mod show_reserved;
 mod traffic;
 mod update;
 mod update_job;
@@ -40,9 +42,9 @@ type O = Opt<Session>;
 
 const GRAMMAR: Grammar<Session> = Grammar::new(
     "[OPTIONS] [COMMAND]",
-    "Shows and changes jobs, nodes and partitions. The commands are: show job|step|node|partition [ID], \
+    "Shows and changes jobs, nodes and partitions. The commands are: show job|step|node|partition|reservation|licenses [ID], \
      show config, show hostnames|hostlist|hostlistsorted [LIST], update JobId=ID|NodeName=NODES|PartitionName=NAME \
-     KEY=VALUE..., hold, uhold, release, requeue, requeuehold, suspend, resume and top JOBS, notify JOB TEXT, \
+     KEY=VALUE..., create|update|delete ReservationName=NAME [KEY=VALUE...], hold, uhold, release, requeue, requeuehold, suspend, resume and top JOBS, notify JOB TEXT, \
      checkpoint able|disable|enable|create|vacate|restart|requeue|error|complete JOB[.STEP] [KEY=VALUE...], \
      write batch_script JOB [FILE], wait_job JOB, listpids [JOB[.STEP] [NODE]], pidinfo PID, completing, reconfigure, ping and \
      version. They may be shortened, and with none given they are read from standard input.",
@@ -70,7 +72,9 @@ type Command = fn(&mut Session, &mut Stdout, &[Bytes]) -> Result<(), Failure>;
 #[rustfmt::skip]
 const COMMANDS: &[(&str, usize, Command)] = &[
     ("show", 3, show::run),
-    ("update", 1, |session, _, words| update::run(session, words)),
+    ("update", 1, |session, out, words| update::run(session, out, words)),
+    ("create", 2, reserve::create),
+    ("delete", 3, reserve::delete),
     ("hold", 4, |session, _, words| jobs::act_on_ids_or_names(session, words, JobAction::Hold { as_user: false })),
     ("uhold", 5, |session, _, words| jobs::act_on_ids_or_names(session, words, JobAction::Hold { as_user: true })),
     ("holdu", 5, |session, _, words| jobs::act_on_ids_or_names(session, words, JobAction::Hold { as_user: true })),
@@ -102,10 +106,6 @@ const COMMANDS: &[(&str, usize, Command)] = &[
 
 /// Slurm's commands that Drover lacks, and what to do instead.
 const REFUSED: &[(&str, &str)] = &[
-    (
-        "create delete",
-        "nodes join by themselves, partitions come from the configuration, and there are no reservations",
-    ),
     (
         "shutdown abort takeover",
         "stop a cluster with `drover down`, or through its service manager",

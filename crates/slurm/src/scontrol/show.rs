@@ -33,8 +33,9 @@ const ENTITIES: &[(&str, usize, Entity)] = &[
     ("hostlist", 5, |_, out, lists| hosts::compress(out, lists, false)),
     ("hostlistsorted", 9, |_, out, lists| hosts::compress(out, lists, true)),
     ("aliases", 2, aliases),
-    ("reservations", 1, |session, out, ids| none_of(session, out, ids, "reservations", "No reservations in the system")),
-    ("licenses", 1, |session, out, ids| none_of(session, out, ids, "licenses", "No licenses configured in Slurm.")),
+    ("reservations", 1, super::show_reserved::reservations),
+    ("reservationname", 1, super::show_reserved::reservations),
+    ("licenses", 1, super::show_reserved::licences),
     ("topology", 1, |session, out, ids| none_of(session, out, ids, "topology", "No topology information available")),
 ];
 
@@ -84,6 +85,7 @@ const JOB_END: &str = "MinCPUsNode={MinCpus}
 +MinTmpDiskNode={MinTmpDisk}
 Features={Feature} DelayBoot={DelayBoot}
 ?Prefer={Prefer}
+?Reservation={Reservation}
 OverSubscribe={OverSubscribe} Contiguous={Contiguous} Licenses={Licenses} Network={Network}
 ?+NetworkKey={NetworkKey}
 Command={Command}
@@ -120,7 +122,8 @@ CfgTRES={CfgTRES}
 AllocTRES={AllocTRES}
 CurrentWatts=0 AveWatts=0
 ?Reason={Reason} [{User}@{TimeStamp}]
-?Comment={Comment}";
+?Comment={Comment}
+?ReservationName={Reservation}";
 
 const PARTITION: &str = "PartitionName={PartitionName}
 AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL
@@ -244,7 +247,7 @@ fn partitions(session: &Session, out: &mut Stdout, names: &[Bytes]) -> Result<()
 }
 
 /// Slurm says this on stdout, where scripts look for it.
-fn not_found(session: &Session, out: &mut Stdout, message: String) -> Result<(), Failure> {
+pub fn not_found(session: &Session, out: &mut Stdout, message: String) -> Result<(), Failure> {
     if session.json {
         return Err(Failure::new(message));
     }
@@ -278,7 +281,7 @@ fn none_of(
     }
 }
 
-fn write<R>(
+pub fn write<R>(
     session: &Session,
     out: &mut Stdout,
     name: &str,

@@ -5,9 +5,10 @@ use drover_model::{
 };
 use drover_wire::call::Request;
 
-use super::{Session, abbreviates, assignment, keyword, update_job};
+use super::{Session, abbreviates, assignment, keyword, reserve, update_job};
 use crate::failure::Failure;
 use crate::options::Value;
+use crate::output::Stdout;
 use crate::values::{self, Invalid, duration};
 
 /// A word of the command. One with no `=` has an empty value.
@@ -60,7 +61,7 @@ pub fn nothing_to_change() -> Failure {
     Failure::new("No changes specified; add words such as TimeLimit=30 or State=RESUME")
 }
 
-pub fn run(session: &Session, words: &[Bytes]) -> Result<(), Failure> {
+pub fn settings(words: &[Bytes]) -> Vec<Setting<'_>> {
     let setting = |word| {
         let (key, value) = assignment(word);
         Setting { key, value: value.unwrap_or(Value(b"")) }
@@ -73,9 +74,16 @@ pub fn run(session: &Session, words: &[Bytes]) -> Result<(), Failure> {
     {
         settings.splice(..2, [Setting { key: entity, value: Value(id) }]);
     }
+    settings
+}
+
+pub fn run(session: &Session, out: &mut Stdout, words: &[Bytes]) -> Result<(), Failure> {
+    let mut settings = settings(words);
     let has = |name, fewest| settings.iter().any(|setting| abbreviates(setting.key, name, fewest));
     if has("jobid", 3) || has("jobname", 4) || has("name", 4) {
         update_job::run(session, settings)
+    } else if settings.iter().any(reserve::is_name_key) {
+        reserve::update(session, out, settings)
     } else if let Some(nodes) = take(&mut settings, "nodename", 3) {
         update_nodes(session, nodes, settings)
     } else if let Some(name) = take(&mut settings, "partitionname", 3) {
@@ -88,7 +96,7 @@ pub fn run(session: &Session, words: &[Bytes]) -> Result<(), Failure> {
         )
     } else {
         Err(Failure::new(
-            "No valid entity in update command; name one with JobId=, NodeName= or PartitionName=",
+            "No valid entity in update command; name one with JobId=, NodeName=, PartitionName= or ReservationName=",
         ))
     }
 }

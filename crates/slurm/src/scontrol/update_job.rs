@@ -8,6 +8,7 @@ use super::update::{Parser, Setting, changes, nothing_to_change, take, unquoted}
 use super::{Session, jobs};
 use crate::failure::Failure;
 use crate::options::Value;
+use crate::request::{licences, reservation};
 use crate::values::date::{self, Toward};
 use crate::values::{self, Invalid, duration, size};
 
@@ -95,6 +96,7 @@ const KEYS: &[(&str, usize, Parser<Change>)] = &[
     ("ExcNodeList", 3, |value| Ok(Change::ExcludedNodes(value.hosts()?))),
     ("Features", 1, |value| Ok(Change::Constraint(optional_text(value)?))),
     ("JobName", 4, |value| Ok(Change::Name(required(value)?))),
+    ("Licenses", 1, |value| Ok(Change::Licences(licences(value)?))),
     ("MailType", 5, |value| Ok(Change::Mail(values::mail::events(value.text()?)?))),
     ("MailUser", 5, |value| Ok(Change::MailUser(optional_text(value)?))),
     ("MinCPUsNode", 4, |value| Ok(Change::MinCpusPerNode(count(value)?))),
@@ -115,6 +117,7 @@ const KEYS: &[(&str, usize, Parser<Change>)] = &[
     ("ReqNodes", 8, |value| Ok(Change::Nodes(values::node_count(value.text()?)?))),
     ("ReqProcs", 4, |value| Ok(Change::Tasks(count(value)?))),
     ("Requeue", 4, |value| Ok(Change::Requeue(yes(value)?))),
+    ("ReservationName", 3, |value| Ok(Change::Reservation(reservation(value)?))),
     ("Shared", 2, sharing),
     ("StartTime", 3, |value| Ok(Change::Begin(time(value)?))),
     ("StdErr", 4, |value| Ok(Change::Stderr(required(value)?))),

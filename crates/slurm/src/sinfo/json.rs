@@ -42,7 +42,7 @@ pub fn group(group: &Group, partition: &Group, context: &Context) -> Json {
             "time": outage.map_or(0, |outage| outage.since.seconds()),
             "user": outage.and_then(|outage| outage.by.as_deref()).unwrap_or_default(),
         },
-        "reservation": "",
+        "reservation": first.and_then(|node| node.reservation.as_deref()).unwrap_or_default(),
         "partition": record(partition, &PARTITIONS, context),
     });
     object["nodes"]["hostnames"] = group.host_names().into();

@@ -14,6 +14,7 @@ use crate::failure::Failure;
 use crate::output::{self, Context, Field, Order};
 use crate::records::node::{Group, RANGES, SHARED, SINFO};
 use crate::records::partition;
+use crate::records::reservation::{self, RESERVATIONS};
 use crate::view;
 use options::{GRAMMAR, Settings};
 
@@ -37,8 +38,18 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8, Failure> {
         let partitions = partition::groups(&cluster);
         let groups = order.sorted(group(partitions.clone(), &settings, &shown, &context), &context);
         match (settings.reservations, view.json) {
-            (true, true) => output::json::write_document(out, "reservations", [], &context)?,
-            (true, false) => writeln!(out, "No reservations in the system")?,
+            (true, is_json) => {
+                let periods = reservation::periods(&cluster, context.now);
+                if is_json {
+                    let object = |period| output::json::record(period, &RESERVATIONS, &context);
+                    let objects = periods.iter().map(object);
+                    output::json::write_document(out, "reservations", objects, &context)?;
+                } else if periods.is_empty() {
+                    writeln!(out, "No reservations in the system")?;
+                } else {
+                    reservation::write_table(out, &periods, !view.no_heading, &context)?;
+                }
+            }
             (false, true) => {
                 let objects = groups
                     .iter()

@@ -89,7 +89,7 @@ const CHOICE: &[O] = &[
     O::flag("-d --dead", "nodes that do not respond", |s| s.responding = Some(false)),
     O::flag("-r --responding", "nodes that respond", |s| s.responding = Some(true)),
     O::flag("-R --list-reasons", "drained and down nodes, by reason", |s| s.reasons = true),
-    O::flag("-T --reservation", "list reservations; there are none", |s| s.reservations = true),
+    O::flag("-T --reservation", "list reservations in place of nodes", |s| s.reservations = true),
     O::value("-M --clusters --cluster", "NAMES", "this cluster's name, or all", |s, v| s.view.clusters.set(v)).variables("SLURM_CLUSTERS"),
     O::flag("-a --all", "every partition, as always: none is hidden", |_| {}),
     O::flag("--hide", "leave out hidden partitions; there are none", |_| {}),

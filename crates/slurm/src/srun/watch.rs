@@ -264,7 +264,8 @@ impl Watch<'_> {
 
     fn ask(&mut self, action: JobAction) -> Result<(), Failure> {
         let filter = JobFilter::job(self.started.job.reference());
-        self.errands.push(self.client.open(call::Request::Act { filter, action })?);
+        self.errands
+            .push(self.client.open(call::Request::Act { filter: Box::new(filter), action })?);
         Ok(())
     }
 

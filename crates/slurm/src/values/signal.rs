@@ -36,7 +36,7 @@ pub fn name(signal: u8) -> Option<&'static str> {
 /// `--signal`: `[B:]SIGNAL[@SECONDS]`.
 pub fn warning(text: &str) -> Result<Warning, Invalid> {
     let (flags, rest) = text.split_once(':').unwrap_or(("", text));
-    // R asks to overlap a reservation, and with none to overlap it holds already.
+    // R asks to overlap a reservation that has a MaxStartDelay, and none has.
     if !flags.chars().all(|flag| "BbRr".contains(flag)) {
         return Err("write [B:]SIGNAL[@SECONDS]".into());
     }
