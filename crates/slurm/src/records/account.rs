@@ -59,7 +59,9 @@ impl Account {
                 job,
                 step: None,
                 usage: StepUsage::default(),
-                traffic: traffic::own_total(steps.iter().map(|step| &step.traffic)),
+                traffic: traffic::own_total(
+                    steps.iter().filter(|step| step.ending().is_some()).map(|step| &step.traffic),
+                ),
                 user_micros,
                 system_micros,
                 earlier: Spent::default(),

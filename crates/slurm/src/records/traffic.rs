@@ -45,7 +45,10 @@ pub fn measures(
         let amounts = parts
             .iter()
             .filter_map(|part| Some((direction(part.traffic.of(channel)?), Some(part))));
-        let total = || amounts.clone().map(|(bytes, _)| bytes).reduce(u64::saturating_add);
+        let total = || {
+            let sum = amounts.clone().map(|(bytes, _)| bytes).reduce(u64::saturating_add);
+            sum.filter(|_| amounts.clone().count() == parts.len())
+        };
         let (bytes, holder) = match statistic {
             Statistic::Total => (total()?, None),
             Statistic::Average => (total()? / amounts.clone().count() as u64, None),
@@ -67,8 +70,12 @@ impl Measure<'_> {
 }
 
 /// The steps' own traffic. What is node-wide cannot be added up, since steps overlap.
+/// A total that would lack one of the parts is left out, so that none is too low.
 pub fn own_total<'a>(parts: impl Iterator<Item = &'a Traffic> + Clone) -> Traffic {
-    let total = |channel| Some((channel, Traffic::sum(parts.clone(), channel)?));
+    let total = |channel| {
+        let is_whole = parts.clone().all(|part| part.of(channel).is_some());
+        Some((channel, Traffic::sum(parts.clone(), channel).filter(|_| is_whole)?))
+    };
     Traffic([Channel::Network, Channel::Loopback].into_iter().filter_map(total).collect())
 }
 

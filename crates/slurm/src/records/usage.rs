@@ -90,6 +90,12 @@ impl StepUsage {
             let tasks: Vec<_> = result.tasks.iter().map(|task| (task.rank, task.usage)).collect();
             usage.add(node, &tasks, result.usage, &result.traffic);
         }
+        let unreported = step.parts.iter().filter(|part| part.result.is_none());
+        usage.traffic.extend(unreported.map(|part| PartTraffic {
+            node: part.node.clone(),
+            first_rank: None,
+            traffic: Traffic::default(),
+        }));
         usage
     }
 
