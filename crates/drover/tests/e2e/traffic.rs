@@ -169,7 +169,7 @@ fn the_kernel_keeps_nothing_once_the_cluster_is_down_even_if_its_agent_was_kille
     cluster.output(&format!("awk '/^map_id/ {{ print $2 }}' /proc/{agent}/fdinfo/* >maps"));
     let alive = "for id in $(<maps); do bpftool map show id $id 2>/dev/null; done | grep -c name";
     cluster.kill(&["n1"]);
-    assert_eq!(cluster.output(alive), "3");
+    assert_eq!(cluster.output(alive), "4");
     cluster.output("drover down");
     cluster.await_output(alive, "0");
 }

@@ -162,3 +162,53 @@ fn a_full_table_loses_only_the_split_by_peer_and_has_room_again_when_its_jobs_en
         assert_eq!(peers(&hosts, job), expected);
     }
 }
+
+#[test]
+fn what_a_closed_socket_has_still_to_send_is_charged_to_its_step() {
+    let Some(hosts) = start("") else { return };
+    let sender = "import socket
+sender = socket.create_connection(('10.77.0.5', 5000))
+sender.setsockopt(socket.SOL_SOCKET, 32, 1 << 24)  # SO_SNDBUFFORCE
+sender.sendall(bytes(5_000_000))";
+    hosts.files.write("sender.py", sender);
+    // Nothing is ever read, so nearly all of it stays with the sender.
+    let _listener = hosts.within("spare", || std::net::TcpListener::bind("0.0.0.0:5000").unwrap());
+    for network in ["ip", "sn_all"] {
+        let job =
+            hosts.submit_as(0, &format!("-w n1 --network={network} --wrap 'python3 sender.py'"));
+        let [sent, packets, ..] = finish(&hosts, job);
+        assert!((5_000_000..5_200_000).contains(&sent) && packets > 3000, "{sent} in {packets}");
+        assert_eq!(peers(&hosts, job), format!("n1,10.77.0.5,{sent},{packets}"));
+    }
+}
+
+#[test]
+fn a_total_that_would_lack_a_node_is_blank() {
+    if lacks_hosts() {
+        return;
+    }
+    let hosts = Hosts::start("[traffic]\nsources = 'bpf,sysfs'\nsysfs.interfaces = 'only0'");
+    hosts.output("n1", "mount -n -t tmpfs none /sys/class/net; cd /sys/class/net
+        mkdir -p only0/statistics; for file in {tx,rx}_{bytes,packets}; do echo 1 >only0/statistics/$file; done");
+    let job = hosts.submit_as(USER, "-N2 --wrap 'srun true; ./gate job'");
+    hosts.files.await_gate("job");
+    let usage = |field| format!("sacct -nP -j {job}.0 -o {field} | grep -o 'ic/.*'");
+    hosts.await_output("head", &usage("TRESUsageOutTot"), "ic/bpf=0");
+    assert_eq!(hosts.output("head", &usage("TRESUsageOutMax")), "ic/bpf=0,ic/sysfs=0");
+    let sent = format!("sacct -nXP -j {job} -o State,NetSent");
+    assert_eq!(hosts.output("head", &sent), "RUNNING|0");
+
+    // The second node is given up before it has said what its part of a step sent.
+    let _step = hosts.spawn_as(
+        USER,
+        "login",
+        &format!("srun --jobid={job} -N2 sh -c './gate $SLURMD_NODENAME'"),
+    );
+    ["n1", "n2"].into_iter().for_each(|gate| hosts.files.await_gate(gate));
+    hosts.output("head", &format!("scontrol update job {job} Requeue=0"));
+    hosts.stop_daemon("n2", Signal::KILL);
+    hosts.output("head", "scontrol update NodeName=n2 State=DOWN Reason=test");
+    hosts.await_output("head", &sent, "NODE_FAIL|");
+    hosts.files.open_gate("n2");
+    hosts.start_daemon("n2");
+}

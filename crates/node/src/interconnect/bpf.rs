@@ -15,9 +15,10 @@ use std::path::{Path, PathBuf};
 use drover_model::{BpfSettings, Bytes, Channel, Flow, Peer, Traffic, TrafficSettings};
 use minicbor::{CborLen, Decode, Encode};
 
-use super::{Began, Mark, Reading, Source};
+use super::{Began, Mark, OpenSockets, Reading, Source};
 use crate::at_path;
 use crate::bpf::{Hook, Map, Maps, Object, Program};
+use crate::switch::Closing;
 
 const OBJECT: &[u8] = include_bytes!("traffic.bpf.o");
 const SENT: &str = "drover_sent_1";
@@ -27,6 +28,9 @@ const RECEIVED: &str = "drover_recv_1";
 type StepEntry = [u64; 10];
 const PEER_COUNT: usize = 8;
 const PEER_LIMIT: usize = 9;
+
+/// How often the end of a step is read, at most, in the hope that no packet leaves meanwhile.
+const LAST_READINGS: usize = 3;
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
 pub struct StepCgroup {
@@ -49,6 +53,7 @@ struct Tables {
     steps: Map,
     peers: Map,
     peer_order: Map,
+    slots: Map,
 }
 
 /// Whether the programs can be attached to this cgroup, which they then are.
@@ -69,7 +74,7 @@ fn cgroup_id(cgroup: &Path) -> io::Result<u64> {
 impl Tables {
     fn of(mut maps: Maps) -> io::Result<Self> {
         let (steps, peers) = (maps.take("steps")?, maps.take("peers")?);
-        Ok(Self { steps, peers, peer_order: maps.take("peer_order")? })
+        Ok(Self { steps, peers, peer_order: maps.take("peer_order")?, slots: maps.take("slots")? })
     }
 
     fn find(node: &Path) -> io::Result<Option<Self>> {
@@ -98,8 +103,11 @@ impl Tables {
             // Only little-endian machines can load the object.
             let octets = (u128::from(key[2]) << 64 | u128::from(key[1])).to_le_bytes();
             let address = Ipv6Addr::from(octets).to_canonical();
-            let flow = self.peers.get(&key)?.map(Flow::from);
-            peers.extend(flow.map(|flow| Peer { address, node: None, flow }));
+            let Some([in_table @ .., slot]) = self.peers.get::<5>(&key)? else { continue };
+            let own = self.slots.get::<8>(&[slot])?.filter(|slot| slot.starts_with(&key));
+            let in_slot = own.map(|[_, _, _, counts @ .., _]| Flow::from(counts));
+            let flow = Flow::from(in_table).plus(in_slot.unwrap_or_default());
+            peers.push(Peer { address, node: None, flow });
         }
         Ok(peers)
     }
@@ -108,6 +116,17 @@ impl Tables {
 /// Those in `peer_order` that the step may have.
 fn places(step: &StepEntry) -> Range<u64> {
     0..step[PEER_COUNT].min(step[PEER_LIMIT])
+}
+
+/// Charges what the kernel will send after the step has ended.
+fn add_unsent(reading: &mut Reading, socket: Closing) {
+    let unsent = Flow { sent_bytes: socket.bytes, sent_packets: socket.packets, ..Flow::default() };
+    let channel = if socket.is_local { Channel::Loopback } else { Channel::Network };
+    let total = reading.totals.0.iter_mut().filter(|(known, _)| *known == channel);
+    let peer = reading.peers.iter_mut().filter(|peer| peer.address == socket.peer);
+    for flow in total.map(|(_, flow)| flow).chain(peer.map(|peer| &mut peer.flow)) {
+        *flow = flow.plus(unsent);
+    }
 }
 
 impl Bpf {
@@ -173,6 +192,25 @@ impl Source for Bpf {
         let network = peers.iter().map(|peer| peer.flow).fold(flow(0), Flow::plus);
         let totals = Traffic(vec![(Channel::Network, network), (Channel::Loopback, flow(4))]);
         Ok(Reading { totals, peers })
+    }
+
+    fn read_last(&mut self, mark: &mut Mark, sockets: OpenSockets<'_>) -> io::Result<Reading> {
+        let mut reading = self.read(mark)?;
+        if reading.totals.0.iter().all(|(_, flow)| flow.sent_bytes == 0) {
+            return Ok(reading);
+        }
+        // A keeper that was killed takes the way into its namespace with it.
+        let Ok(sockets) = sockets() else { return Ok(reading) };
+        let (id, mut closing) = (self.step(mark)?.1, Vec::new());
+        for _ in 0..LAST_READINGS {
+            closing = sockets.closing_in(id).unwrap_or_default();
+            let before = std::mem::replace(&mut reading, self.read(mark)?);
+            if closing.is_empty() || before.totals == reading.totals {
+                break;
+            }
+        }
+        closing.into_iter().for_each(|socket| add_unsent(&mut reading, socket));
+        Ok(reading)
     }
 
     fn forget(&mut self, mark: &Mark) -> io::Result<()> {

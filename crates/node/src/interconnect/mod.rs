@@ -28,6 +28,11 @@ trait Source {
     /// The totals since [`Self::begin`], which may have been an earlier agent's.
     fn read(&mut self, mark: &mut Mark) -> io::Result<Reading>;
 
+    /// The same, for a step that has no process left.
+    fn read_last(&mut self, mark: &mut Mark, _sockets: OpenSockets<'_>) -> io::Result<Reading> {
+        self.read(mark)
+    }
+
     /// Frees whatever it keeps for the step. Safe to repeat.
     fn forget(&mut self, _mark: &Mark) -> io::Result<()> {
         Ok(())
@@ -35,6 +40,8 @@ trait Source {
 }
 
 type Began = io::Result<Option<Mark>>;
+/// Opens those of the network that a step ran on.
+type OpenSockets<'a> = &'a dyn Fn() -> io::Result<crate::switch::Sockets>;
 
 #[derive(Default)]
 pub struct Reading {
@@ -145,9 +152,22 @@ impl Interconnect {
 
     /// The totals so far. They are added to the series as those of the time `at`.
     pub fn sample(&mut self, meter: &mut Meter, at: Timestamp) -> Reading {
+        self.read(meter, at, None)
+    }
+
+    fn read(
+        &mut self,
+        meter: &mut Meter,
+        at: Timestamp,
+        ended: Option<OpenSockets<'_>>,
+    ) -> Reading {
         let Reading { mut totals, mut peers } = Reading::default();
         for (kind, mark) in &mut meter.marks {
-            match self.source(*kind).read(mark) {
+            let reading = match ended {
+                Some(sockets) => self.source(*kind).read_last(mark, sockets),
+                None => self.source(*kind).read(mark),
+            };
+            match reading {
                 Ok(reading) => {
                     totals.0.extend(reading.totals.0);
                     peers.extend(reading.peers);
@@ -170,15 +190,16 @@ impl Interconnect {
         Reading { totals, peers }
     }
 
-    /// Takes a sample, and gathers all that is known.
+    /// Takes a sample, and gathers all that is known. `ended` is for the last one.
     pub fn detail(
         &mut self,
         meter: &mut Meter,
         step: StepKey,
         node: &NodeName,
         at: Timestamp,
+        ended: Option<OpenSockets<'_>>,
     ) -> TrafficDetail {
-        let Reading { totals, peers } = self.sample(meter, at);
+        let Reading { totals, peers } = self.read(meter, at, ended);
         let failures = meter.failures.iter().map(|(kind, why)| format!("{}: {why}", kind.name()));
         let (series, failures) = (meter.series.clone(), failures.collect());
         TrafficDetail { step, node: node.clone(), totals, series, peers, failures }

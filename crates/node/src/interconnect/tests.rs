@@ -56,7 +56,7 @@ impl Machine {
 
     fn failures(&mut self, meter: &mut Meter) -> Vec<String> {
         let step = StepKey { run: RunId { job: JobId(1), attempt: 0 }, step: StepId::Batch };
-        self.interconnect.detail(meter, step, &"n1".into(), Timestamp(0)).failures
+        self.interconnect.detail(meter, step, &"n1".into(), Timestamp(0), None).failures
     }
 }
 

@@ -3,24 +3,27 @@
 //!
 //! The tunnels' port is guarded where packets arrive, so the guard holds against jobs on nodes that
 //! have no table, and against login nodes. Tunnels send from privileged ports, which users cannot.
+//!
+//! Every packet of a job passes these chains, so each settles the usual one in few expressions.
 
 use std::io;
-use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
 
 use super::doing;
 use super::netlink::nftables::{self, Hook, Rule, Side};
-use super::uplink::{HOST_PREFIX, JOB_END, TRANSIT};
-use super::vxlan::SOURCE_PORTS;
+use super::uplink::{HOST_PREFIX, JOB_END, TRANSIT, Uplink};
 
 /// The table goes with the last copy of the returned descriptor.
 pub fn guard_host(name: &str, port: u16) -> io::Result<OwnedFd> {
     let rule = Rule::default;
     let to_tunnels = || rule().udp_to(port);
     let arriving = vec![
-        to_tunnels().source_port_above(SOURCE_PORTS[1]).discard(),
-        to_tunnels().on(Side::In, HOST_PREFIX).discard(),
-        to_tunnels().leave_untracked(),
+        to_tunnels()
+            .privileged_source_port()
+            .not_on(Side::In, HOST_PREFIX)
+            .leave_untracked()
+            .accept(),
+        to_tunnels().discard(),
     ];
     let leaving = vec![to_tunnels().sent_by_process().discard(), to_tunnels().leave_untracked()];
     // To forward a reply, the interface that it came in by would have to forward for everyone.
@@ -41,16 +44,16 @@ pub fn guard_host(name: &str, port: u16) -> io::Result<OwnedFd> {
     nftables::own_table(name, chains).map_err(doing("write the host's nftables table"))
 }
 
-/// Lets only replies in through the uplink, by which the job is known as `transit`.
-pub fn guard_job(transit: Ipv4Addr) -> io::Result<()> {
+/// Lets only replies in through the uplink. The transit address is not the job's own, so what comes
+/// to it is delivered only if it is translated back.
+pub fn guard_job(uplink: &Uplink) -> io::Result<()> {
     let rule = Rule::default;
-    let inside = |side| vec![rule().not_on(side, JOB_END).leave_untracked()];
-    let unsolicited = vec![rule().on(Side::In, JOB_END).unsolicited().discard()];
-    let translating = vec![rule().on(Side::Out, JOB_END).change_source_to(transit)];
+    let inside = |side| rule().not_at(side, uplink.index).leave_untracked().accept();
+    let replies = rule().destination_in((uplink.transit, 32)).accept();
+    let translating = vec![rule().on(Side::Out, JOB_END).change_source_to(uplink.transit)];
     let chains = vec![
-        ("arriving", Hook::ARRIVING_UNTRACKED, inside(Side::In)),
-        ("leaving", Hook::LEAVING_UNTRACKED, inside(Side::Out)),
-        ("unsolicited", Hook::ARRIVING_TRANSLATED, unsolicited),
+        ("arriving", Hook::ARRIVING_UNTRACKED, vec![inside(Side::In), replies, rule().discard()]),
+        ("leaving", Hook::LEAVING_UNTRACKED, vec![inside(Side::Out)]),
         ("translating", Hook::TRANSLATING, translating),
     ];
     nftables::add_table("drover", chains).map_err(doing("write the job's nftables table"))

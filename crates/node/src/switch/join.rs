@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use drover_model::Bytes;
@@ -10,7 +11,8 @@ use minicbor::{CborLen, Decode, Encode};
 
 use super::keeper::JOIN;
 use super::namespaces::Namespaces;
-use super::{descriptors, devices, doing};
+use super::{Sockets, descriptors, devices, doing};
+use crate::bpf::Program;
 
 /// A load takes milliseconds. This is less than an agent waits for a supervisor's answer.
 const LOAD_PATIENCE: Duration = Duration::from_secs(20);
@@ -48,13 +50,34 @@ impl Ticket {
         };
         let cgroup =
             cgroup.ok_or(io::Error::other("it has no cgroup v2 to deny RDMA devices by"))?;
-        devices::program(&devices::rdma_rules(Path::new("/sys"), rdma_adapters))?.attach(cgroup)?;
+        confine(cgroup, devices::rdma_rules(Path::new("/sys"), rdma_adapters))?;
         let mut descriptors = fetch(socket.as_path())?;
         let firewall = descriptors.pop().ok_or(io::ErrorKind::UnexpectedEof)?;
         let visit = Visit { home: Namespaces::current()?, _firewall: firewall };
         Namespaces::from_descriptors(descriptors)?.enter()?;
         Ok(visit)
     }
+}
+
+/// A supervisor keeps the last program for its next step, which then need not compile one.
+fn confine(cgroup: &Path, rules: Vec<devices::DeviceRule>) -> io::Result<()> {
+    static LAST: Mutex<Option<(Vec<devices::DeviceRule>, Program)>> = Mutex::new(None);
+    let mut last = LAST.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    let program = match last.take() {
+        Some((known, program)) if known == rules => program,
+        _ => devices::program(&rules)?,
+    };
+    last.insert((rules, program)).1.attach(cgroup)
+}
+
+/// Those of the network whose keeper listens at `socket`. The caller stays where it is.
+pub(super) fn sockets(socket: &Path) -> io::Result<Sockets> {
+    let mut descriptors = fetch(socket)?;
+    descriptors.truncate(Namespaces::COUNT);
+    let namespaces = Namespaces::from_descriptors(descriptors)?;
+    let open = move || namespaces.enter_network().and_then(|()| Sockets::here());
+    let thread = std::thread::Builder::new().spawn(open)?;
+    thread.join().unwrap_or_else(|_| Err(io::ErrorKind::Interrupted.into()))
 }
 
 fn fetch(socket: &Path) -> io::Result<Vec<OwnedFd>> {

@@ -44,6 +44,8 @@ const ORPHAN_CHECK: Duration = Duration::from_secs(20);
 const STEP_RECEIVER_PATIENCE: Duration = Duration::from_secs(60);
 const JOB_RECEIVER_PATIENCE: Duration = Duration::from_secs(3);
 const CALLER_PATIENCE: Duration = Duration::from_secs(5);
+/// An unload costs the kernel more than a load, and should not hold up the end or start of a step.
+const UNLOADING_NICENESS: i32 = 10;
 
 /// What a keeper is to load.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -111,6 +113,7 @@ fn serve() -> io::Result<()> {
             _ => {}
         }
     }
+    let _ = rustix::process::nice(UNLOADING_NICENESS);
     kept.map_or(Ok(()), Kept::unload)?;
     if let Some(mut caller) = unloader {
         let _ = caller.write_all(&[UNLOAD]);

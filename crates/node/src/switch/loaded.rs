@@ -6,9 +6,12 @@ use drover_model::NetworkTable;
 use drover_model::limits::ADAPTERS_PER_NODE;
 
 use super::namespaces::{Namespaces, disable_ipv6};
-use super::netlink::Links;
+use super::netlink::{Attributes, Link, Links};
 use super::uplink::{JOB_END, Uplink};
 use super::{Fabric, Sides, doing, firewall};
+
+/// The interface whose queue holds a job to its rate.
+const CAP: &str = "cap";
 
 pub struct Loaded {
     pub namespaces: Namespaces,
@@ -37,16 +40,14 @@ impl Loaded {
             let hint = table.key.wrapping_mul(61).wrapping_add(position as u32);
             let uplink = Uplink::connect(&sides, NetworkTable::address(position, 0), hint)?;
             namespaces.enter_network()?;
-            firewall::guard_job(uplink.transit)?;
+            firewall::guard_job(&uplink)?;
             let Some(rate) = table.rate else { return Ok(()) };
-            let shares = tunnels.into_iter().map(|index| (index, rate / rails as u64));
-            let mut caps = shares.chain([(uplink.index, rate)]);
-            caps.try_for_each(|(index, rate)| sides.job.cap_rate(index, rate))
-                .map_err(doing("cap the rate with a tbf queue"))
+            cap(&sides.job, tunnels.into_iter().chain([uplink.index]), rate)
+                .map_err(doing("cap the rate, which takes ifb, tbf, u32 and mirred"))
         };
         let connected = connect();
         let names = (0..rails).map(|rail| fabric.interface_name(rail));
-        let interfaces = names.chain([JOB_END.to_owned()]).collect();
+        let interfaces = names.chain([JOB_END, CAP].map(str::to_owned)).collect();
         let loaded = Self { links: sides.job, interfaces, namespaces, host };
         match connected {
             Ok(()) => Ok(loaded),
@@ -58,4 +59,14 @@ impl Loaded {
     pub fn unload(self) -> io::Result<()> {
         self.links.remove(&self.interfaces).map_err(doing("remove the job's interfaces"))
     }
+}
+
+/// One bucket serves all of the `interfaces`, so any of them may use the whole rate.
+fn cap(links: &Links, mut interfaces: impl Iterator<Item = u32>, rate: u64) -> io::Result<()> {
+    let link = Link { name: CAP, hardware_address: [2, 0, 0, 0, 0, 0], mtu: 1500, namespace: None };
+    links.add(link, "ifb", Attributes::default())?;
+    let cap = links.index_of(CAP)?;
+    links.cap_rate(cap, rate)?;
+    links.bring_up(cap, 0)?;
+    interfaces.try_for_each(|index| links.send_through(index, cap))
 }

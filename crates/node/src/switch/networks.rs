@@ -11,11 +11,11 @@ use std::process::Stdio;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use drover_model::{NetworkHolder, NetworkTable, NodeName, RunId, Shared};
+use drover_model::{NetworkHolder, NetworkTable, NodeName, RunId, Shared, StepKey};
 use drover_wire::{frame, socket};
 
 use super::keeper::{self, CHARGE, Charge, SOCKET, UNLOAD};
-use super::{Ticket, descriptors, firewall};
+use super::{Sockets, Ticket, descriptors, firewall, join};
 use crate::at_path;
 
 /// Removing the firewall table holds up the writing of the next, so it waits for a lull.
@@ -129,6 +129,14 @@ impl Networks {
 
     pub fn has(&self, holder: NetworkHolder) -> bool {
         self.keepers.contains_key(&holder)
+    }
+
+    /// Those of the network that a step has run on, which must have been loaded.
+    pub fn sockets_of(&self, step: StepKey) -> io::Result<Sockets> {
+        match [step.into(), step.run.into()].into_iter().find(|&holder| self.has(holder)) {
+            Some(holder) => join::sockets(&self.directory_of(holder).join(SOCKET)),
+            None => Sockets::here(),
+        }
     }
 
     /// Its own, and its steps'.

@@ -13,7 +13,7 @@ use super::netlink::{Attributes, Link};
 use super::{Fabric, Sides, doing};
 
 /// The lowest and the highest. A range lets switches and receivers spread a job's connections.
-pub const SOURCE_PORTS: [u16; 2] = [512, 1023];
+const SOURCE_PORTS: [u16; 2] = [512, 1023];
 /// The outer IP and UDP headers, VXLAN's, and the inner Ethernet header.
 const OVERHEAD: u32 = 50;
 const LARGEST_PACKET: u32 = 65535;
@@ -69,6 +69,8 @@ fn load_rail(table: &NetworkTable, position: usize, rail: usize, at: &Sides) -> 
         .number(IFLA_VXLAN_AGEING, 0);
     at.host.add(link, "vxlan", details)?;
     let index = at.job.index_of(&name)?;
+    // The adapter has joined them already, and a second try costs each buffer another softirq.
+    at.job.stop_joining_packets(&name)?;
     at.job.add_address(
         index,
         NetworkTable::address(position, rail),

@@ -56,6 +56,22 @@ fn a_rate_cap_holds_a_sender_back() {
 }
 
 #[test]
+fn a_rate_cap_covers_the_peers_and_the_way_out_together() {
+    if lacks_hosts() {
+        return;
+    }
+    let hosts = start("");
+    let _server = hosts.spawn_as(0, "spare", "./peer serve spare");
+    hosts.files.await_gate("spare");
+    let job = start_servers(&hosts, "a", "rate=8M");
+    let both = format!("./peer time_sending n2,{} 1000000", Hosts::address("spare"));
+    let output = in_job(&hosts, job, "n1", &both);
+    let (answers, seconds) = output.rsplit_once('\n').unwrap();
+    assert!(answers.contains("a-n2") && answers.contains("spare"), "{output}");
+    assert!(seconds.parse::<f64>().unwrap() > 1.9, "{output}");
+}
+
+#[test]
 fn what_a_task_wrote_just_before_it_exited_still_arrives() {
     if lacks_hosts() {
         return;

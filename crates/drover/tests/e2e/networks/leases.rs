@@ -1,5 +1,8 @@
 //! Windows, refusals, and what is left after failures.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::*;
@@ -8,11 +11,34 @@ use crate::harness::{Cluster, wait_until};
 
 const NODES: [&str; 2] = ["n1", "n2"];
 
+/// The network, mount and UTS namespaces that the cluster's processes are in or hold open, but for
+/// those of the hosts and of the test.
+fn private_namespaces(hosts: &Hosts) -> BTreeSet<PathBuf> {
+    let within = |pid: &str| {
+        ["net", "mnt", "uts"].map(|kind| PathBuf::from(format!("/proc/{pid}/ns/{kind}")))
+    };
+    let used = hosts.files.processes().into_iter().flat_map(|(pid, _)| {
+        let open = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+        open.map(|entry| entry.path()).chain(within(&pid.to_string()))
+    });
+    let is_namespace = |target: &PathBuf| {
+        ["net:[", "mnt:[", "uts:["].iter().any(|kind| target.to_string_lossy().starts_with(kind))
+    };
+    let mut used: BTreeSet<_> = used.flat_map(std::fs::read_link).filter(is_namespace).collect();
+    let doors = ["head", "login", "n1", "n2", "spare"].map(|host| hosts.door(host));
+    let pids = doors.iter().flat_map(|door| door.iter().nth(2)?.to_str());
+    for link in pids.chain(["self"]).flat_map(within) {
+        used.remove(&link.read_link().unwrap());
+    }
+    used
+}
+
 #[track_caller]
 fn await_nothing_left(hosts: &Hosts, before: &[String; 2]) {
     hosts.await_output("login", "squeue -h && echo empty", "empty");
     assert_eq!(switch(hosts)["windows_in_use"], 0);
     wait_until("the keepers have gone", || keepers(hosts).is_empty());
+    wait_until("no namespace is left", || private_namespaces(hosts).is_empty());
     for (node, before) in NODES.into_iter().zip(before) {
         hosts.await_output(node, NETWORK_STATE, before);
         let networks = hosts.state(node).join("spool/networks");
@@ -78,12 +104,36 @@ fn killing_the_daemons_at_any_moment_leaks_nothing_and_breaks_no_job() {
         assert_eq!(addresses, ["198.18.0.2", "198.18.0.2", "198.18.0.1", "198.18.0.1"], "{output}");
     }
     assert_eq!(switch(&hosts)["windows_in_use"], 2);
+    wait_until("only the lasting job has namespaces", || private_namespaces(&hosts).len() == 6);
     assert_eq!(in_job(&hosts, lasting, "n1", "./peer ask n2"), "a-n2 n2 198.18.0.1");
     // This job ends while one agent is away.
     hosts.stop_daemon("n2", Signal::KILL);
     hosts.output("login", &format!("scancel {lasting}"));
     wait_until("n1 has returned its window", || switch(&hosts)["windows_in_use"] == 1);
     hosts.start_daemon("n2");
+    await_nothing_left(&hosts, &before);
+}
+
+#[test]
+fn a_steps_own_network_is_loaded_by_the_next_agent_if_one_dies_with_the_order_unread() {
+    if lacks_hosts() {
+        return;
+    }
+    let hosts = start("");
+    let before = NODES.map(|node| hosts.output(node, NETWORK_STATE));
+    let step = "srun --network=sn_all sh -c \"touch ran.\\$SLURMD_NODENAME; ./gate step; ./peer look_up n2\"";
+    let job = hosts.submit_as(USER, &format!("-N2 -o out --wrap './gate job; {step}'"));
+    hosts.files.await_gate("job");
+    hosts.signal("n2", Signal::STOP);
+    hosts.files.open_gate("job");
+    hosts.files.await_gate("step");
+    assert_eq!(switch(&hosts)["windows_in_use"], 2);
+    assert!(!hosts.files.path("ran.n2").exists());
+    hosts.stop_daemon("n2", Signal::KILL);
+    hosts.start_daemon("n2");
+    hosts.files.open_gate("step");
+    hosts.await_state(job, "COMPLETED");
+    assert_eq!(hosts.files.read("out").matches("198.18.0.2\n").count(), 2);
     await_nothing_left(&hosts, &before);
 }
 

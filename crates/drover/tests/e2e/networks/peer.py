@@ -52,9 +52,14 @@ def ask(host: str, patience: str = "100", size: str = "0") -> None:
         print("unreachable")
 
 
-def time_sending(host: str, size: str) -> None:
+def time_sending(hosts: str, size: str) -> None:
+    """To each of a comma list, all at once."""
     start = time.monotonic()
-    ask(host, size=size)
+    senders = [threading.Thread(target=ask, args=(host, "100", size)) for host in hosts.split(",")]
+    for sender in senders:
+        sender.start()
+    for sender in senders:
+        sender.join()
     print(time.monotonic() - start)
 
 

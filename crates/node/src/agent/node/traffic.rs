@@ -60,7 +60,8 @@ impl Node {
     pub(super) fn report_running_traffic(&mut self, run: RunId) {
         for (step, _) in self.running_steps(run).collect::<Vec<_>>() {
             if let Some(mut meter) = self.running_meter(step) {
-                let detail = self.interconnect.detail(&mut meter, step, &self.config.name, now());
+                let detail =
+                    self.interconnect.detail(&mut meter, step, &self.config.name, now(), None);
                 self.report(Report::Traffic(Box::new(detail)));
             }
         }
@@ -70,7 +71,9 @@ impl Node {
     pub(super) fn end_traffic(&mut self, step: StepKey, result: &mut PartResult) {
         let Some(mut meter) = self.running_meter(step) else { return };
         let ended = result.ended.unwrap_or_else(now);
-        let detail = self.interconnect.detail(&mut meter, step, &self.config.name, ended);
+        let sockets = || self.networks.sockets_of(step);
+        let detail =
+            self.interconnect.detail(&mut meter, step, &self.config.name, ended, Some(&sockets));
         result.traffic = detail.totals.clone();
         if !detail.series.is_empty() || !detail.failures.is_empty() {
             meter.result = Some(Box::new(detail));

@@ -1,4 +1,4 @@
-//! Interfaces, addresses, routes, neighbours and queues. The layouts are those of
+//! Interfaces, addresses, routes and neighbours. The layouts are those of
 //! `linux/rtnetlink.h` and the headers beside it.
 
 use std::io;
@@ -13,14 +13,8 @@ use super::{ACKNOWLEDGE, Attributes, CREATE, CREATE_NEW, Socket, error_in};
 
 const VETH_INFO_PEER: u16 = 1;
 const RTNH_F_ONLINK: u32 = 4;
-const TC_H_ROOT: u32 = u32::MAX;
-const TCA_TBF_PARMS: u16 = 1;
-const TCA_TBF_RATE64: u16 = 4;
-const TCA_TBF_BURST: u16 = 6;
-const TC_LINKLAYER_ETHERNET: u8 = 1;
+const ETHTOOL_SGRO: u32 = 0x2c;
 const LOOPBACK: u32 = 1;
-/// A whole segmentation buffer must fit in a rate cap's bucket.
-const LEAST_BURST: u64 = 80 << 10;
 
 /// An interface that is to be made.
 #[derive(Clone, Copy)]
@@ -37,7 +31,10 @@ impl Link<'_> {
         let attributes = about_link(0, 0)
             .text(IFLA_IFNAME, self.name)
             .bytes(IFLA_ADDRESS, &self.hardware_address)
-            .number(IFLA_MTU, self.mtu);
+            .number(IFLA_MTU, self.mtu)
+            // A veth would otherwise be given a pair for each CPU.
+            .number(IFLA_NUM_TX_QUEUES, 1)
+            .number(IFLA_NUM_RX_QUEUES, 1);
         match self.namespace {
             Some(namespace) => attributes.number(IFLA_NET_NS_FD, namespace.as_raw_fd() as u32),
             None => attributes,
@@ -69,7 +66,7 @@ impl Links {
         Socket::open(None).map(Self)
     }
 
-    fn request(&self, kind: u16, flags: u16, body: Attributes) -> io::Result<()> {
+    pub(super) fn request(&self, kind: u16, flags: u16, body: Attributes) -> io::Result<()> {
         self.0.request(&body.into_message(kind, flags))
     }
 
@@ -93,6 +90,20 @@ impl Links {
     /// With `flags` set besides.
     pub fn bring_up(&self, index: u32, flags: c_int) -> io::Result<()> {
         self.request(RTM_NEWLINK, 0, about_link(index, IFF_UP | flags))
+    }
+
+    /// Stops the interface from joining the packets that it receives into larger buffers (GRO).
+    pub fn stop_joining_packets(&self, name: &str) -> io::Result<()> {
+        let mut command = [ETHTOOL_SGRO, 0];
+        // SAFETY: the request is integers and one address, of the two words that the command reads.
+        let result = unsafe {
+            let mut request: ifreq = std::mem::zeroed();
+            let letters = request.ifr_name[..IFNAMSIZ - 1].iter_mut();
+            letters.zip(name.bytes()).for_each(|(to, from)| *to = from as _);
+            request.ifr_ifru.ifru_data = command.as_mut_ptr().cast();
+            ioctl(self.0.0.as_raw_fd(), SIOCETHTOOL as _, &mut request)
+        };
+        if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
     }
 
     pub fn add_address(&self, index: u32, address: Ipv4Addr, prefix_length: u8) -> io::Result<()> {
@@ -137,24 +148,6 @@ impl Links {
             .bytes(RTA_PREFSRC, &from.octets())
             .number(RTA_OIF, index);
         self.request(RTM_NEWROUTE, CREATE_NEW, body)
-    }
-
-    /// A token bucket that holds 10 ms of traffic, with a queue of 50 ms before it.
-    pub fn cap_rate(&self, index: u32, bits_per_second: u64) -> io::Result<()> {
-        let rate = bits_per_second / 8;
-        let narrow = |bytes: u64| u32::try_from(bytes).unwrap_or(u32::MAX);
-        let burst = narrow((rate / 100).max(LEAST_BURST));
-        let limit = narrow(rate / 20 + u64::from(burst));
-        let average =
-            [&[0, TC_LINKLAYER_ETHERNET, 0, 0, 0, 0, 0, 0], &narrow(rate).to_ne_bytes()[..]];
-        let parameters = [&average.concat()[..], &[0; 12], &limit.to_ne_bytes(), &[0; 8]].concat();
-        let options = Attributes::default()
-            .bytes(TCA_TBF_PARMS, &parameters)
-            .bytes(TCA_TBF_RATE64, &rate.to_ne_bytes())
-            .number(TCA_TBF_BURST, burst);
-        let (index, parent) = (index.to_ne_bytes(), TC_H_ROOT.to_ne_bytes());
-        let body = Attributes::after(&[&[0; 4], &index, &[0; 4], &parent, &[0; 4]]);
-        self.request(RTM_NEWQDISC, CREATE, body.text(TCA_KIND, "tbf").nested(TCA_OPTIONS, options))
     }
 
     /// Removes all of these interfaces that exist, at once, and with a pair its other end.

@@ -4,14 +4,19 @@
 
 mod links;
 pub mod nftables;
+mod queues;
+mod sockets;
 
 use std::io;
 use std::os::fd::OwnedFd;
 
 pub use links::{Link, Links};
 use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
+pub use sockets::{Closing, Sockets};
 
 const HEADER_BYTES: usize = 16;
+/// The most that the kernel puts in one datagram of a dump.
+const LARGEST_DUMP: usize = 32 << 10;
 const ACKNOWLEDGE: u16 = libc::NLM_F_ACK as u16;
 const CREATE: u16 = libc::NLM_F_CREATE as u16;
 const CREATE_NEW: u16 = CREATE | libc::NLM_F_EXCL as u16;
@@ -91,6 +96,44 @@ impl Socket {
                 Err(error) => return Err(error),
             }
         }
+    }
+
+    /// Gives `each` the body of every message of the answer.
+    fn dump(&self, kind: u16, request: Attributes, mut each: impl FnMut(&[u8])) -> io::Result<()> {
+        self.send(&request.into_message(kind, libc::NLM_F_DUMP as u16))?;
+        let mut buffer = vec![0; LARGEST_DUMP];
+        loop {
+            let receive = || rustix::net::recv(&self.0, &mut buffer[..], RecvFlags::empty());
+            let (length, _) = rustix::io::retry_on_intr(receive)?;
+            let mut rest = &buffer[..length];
+            while let Some(size) = field(rest, 0).map(u32::from_ne_bytes) {
+                let body =
+                    rest.get(HEADER_BYTES..size as usize).ok_or(io::ErrorKind::InvalidData)?;
+                if field(rest, 4) != Some(kind.to_ne_bytes()) {
+                    return match field(body, 0).map(i32::from_ne_bytes) {
+                        Some(code @ ..0) => Err(io::Error::from_raw_os_error(-code)),
+                        _ => Ok(()),
+                    };
+                }
+                each(body);
+                rest = rest.get((size as usize).next_multiple_of(4)..).unwrap_or_default();
+            }
+        }
+    }
+}
+
+fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+    bytes.get(offset..)?.first_chunk().copied()
+}
+
+fn attribute(mut attributes: &[u8], kind: u16) -> Option<&[u8]> {
+    loop {
+        let size = usize::from(u16::from_ne_bytes(field(attributes, 0)?));
+        let value = attributes.get(4..size)?;
+        if field(attributes, 2) == Some(kind.to_ne_bytes()) {
+            return Some(value);
+        }
+        attributes = attributes.get(size.next_multiple_of(4)..)?;
     }
 }
 

@@ -12,7 +12,6 @@ use super::{Attributes, CREATE, CREATE_NEW, Socket};
 const NFT_TABLE_F_OWNER: u32 = 2;
 const LIST_ELEMENT: u16 = 1;
 const REGISTER: u32 = NFT_REG_1 as u32;
-const STATE_ESTABLISHED_OR_RELATED: u32 = 0b110;
 const STATE_INVALID: u32 = 1;
 const STATUS_SOURCE_NAT: u32 = 1 << 4;
 const DIRECTION_REPLY: u8 = 1;
@@ -94,6 +93,14 @@ impl Rule {
         self.load("meta", side as c_int).compare(NFT_CMP_NEQ, prefix.as_bytes())
     }
 
+    pub fn not_at(self, side: Side, index: u32) -> Self {
+        let key = match side {
+            Side::In => NFT_META_IIF,
+            Side::Out => NFT_META_OIF,
+        };
+        self.load("meta", key).compare(NFT_CMP_NEQ, &index.to_ne_bytes())
+    }
+
     fn within(self, offset: u32, (network, length): (Ipv4Addr, u32)) -> Self {
         self.load_header(NFT_PAYLOAD_NETWORK_HEADER, offset, 4)
             .masked((u32::MAX << (32 - length)).to_be_bytes())
@@ -108,16 +115,19 @@ impl Rule {
         self.within(16, subnet)
     }
 
+    /// The kernel evaluates loads from a header inline, and calls a function for `meta`.
     pub fn udp_to(self, port: u16) -> Self {
-        self.load("meta", NFT_META_L4PROTO)
+        self.load_header(NFT_PAYLOAD_NETWORK_HEADER, 9, 1)
             .compare(NFT_CMP_EQ, &[IPPROTO_UDP as u8])
             .load_header(NFT_PAYLOAD_TRANSPORT_HEADER, 2, 2)
             .compare(NFT_CMP_EQ, &port.to_be_bytes())
     }
 
-    pub fn source_port_above(self, port: u16) -> Self {
-        self.load_header(NFT_PAYLOAD_TRANSPORT_HEADER, 0, 2)
-            .compare(NFT_CMP_GT, &port.to_be_bytes())
+    /// It is below 1024.
+    pub fn privileged_source_port(self) -> Self {
+        self.load_header(NFT_PAYLOAD_TRANSPORT_HEADER, 0, 4)
+            .masked([0xfc, 0, 0, 0])
+            .compare(NFT_CMP_EQ, &[0; 4])
     }
 
     /// It was sent by a process of this namespace, and not by the kernel: only then has it a user.
@@ -143,12 +153,6 @@ impl Rule {
         self.load("ct", NFT_CT_DIRECTION).compare(NFT_CMP_EQ, &[DIRECTION_REPLY])
     }
 
-    pub fn unsolicited(self) -> Self {
-        self.load("ct", NFT_CT_STATE)
-            .masked(STATE_ESTABLISHED_OR_RELATED.to_ne_bytes())
-            .compare(NFT_CMP_EQ, &[0; 4])
-    }
-
     pub fn invalid(self) -> Self {
         self.load("ct", NFT_CT_STATE).compare(NFT_CMP_EQ, &STATE_INVALID.to_ne_bytes())
     }
@@ -160,10 +164,19 @@ impl Rule {
             .compare(NFT_CMP_NEQ, &[0; 4])
     }
 
-    pub fn discard(self) -> Self {
+    fn decide(self, decision: c_int) -> Self {
         let [verdict, code] = [2, 1];
-        let dropped = Attributes::default().big_endian(code, NF_DROP as u32);
-        self.immediate(NFT_REG_VERDICT as u32, Attributes::default().nested(verdict, dropped))
+        let decided = Attributes::default().big_endian(code, decision as u32);
+        self.immediate(NFT_REG_VERDICT as u32, Attributes::default().nested(verdict, decided))
+    }
+
+    pub fn discard(self) -> Self {
+        self.decide(NF_DROP)
+    }
+
+    /// Skips the rest of the chain.
+    pub fn accept(self) -> Self {
+        self.decide(NF_ACCEPT)
     }
 
     pub fn leave_untracked(self) -> Self {
