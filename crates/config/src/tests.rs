@@ -78,6 +78,8 @@ fn values_may_be_spelled_as_people_do() {
 #[test]
 fn every_mistake_names_its_line_and_cause() {
     let partition = |rest: &str| format!("[[partition]]\nname = 'a'\n{rest}").into_bytes();
+    let nodes = |rest: &str| format!("[[nodes]]\nnames = 'n1'\n{rest}").into_bytes();
+    let switch = |rest: &str| format!("[[switch]]\nname = 'a'\n{rest}").into_bytes();
     let weights = "[[nodes]]\nnames = 'n1'\nweight = 1\n[[nodes]]\nnames = 'n[1-2]'\nweight = 2";
     let cases: Vec<(Vec<u8>, usize, &str)> = vec![
         ("\nkil_wait = 3".into(), 2, "kil_wait"),
@@ -105,6 +107,15 @@ fn every_mistake_names_its_line_and_cause() {
         (partition("default = true\n[[partition]]\nname = 'b'\ndefault = true"), 6, "already"),
         (partition("default = false"), 2, "default = true"),
         ("[[nodes]]\nnames = 'n1'\nfeatures = ['a&b']".into(), 3, "not a name"),
+        (nodes("gpus = 'a100:65'"), 3, "at most 64 GPUs"),
+        (nodes("gpu_devices = '/dev/nvidia0'"), 3, "add gpus"),
+        (nodes("gpus = 2\ngpu_devices = '/dev/nvidia[0-2]'"), 4, "each of the 2"),
+        (nodes("gpus = 2\ngpu_devices = ['/dev/a', '/dev/a']"), 4, "twice"),
+        (nodes("gpus = 2\ngpu_cpus = ['0-3', 'x']"), 4, "list of CPUs"),
+        (switch("nodes = 'n1'\n[[switch]]\nname = 'b'\nnodes = 'n1'"), 6, "another switch"),
+        (switch("switches = 'b'"), 3, "no switch b"),
+        (switch("switches = 'a'"), 3, "loop"),
+        (switch(""), 2, "either"),
         (weights.into(), 6, "already has the weight"),
         (vec![b'#'; LONGEST_FILE + 1], 1, "longer than"),
     ];

@@ -142,13 +142,19 @@ impl Engine {
     }
 
     fn greet(&self, agent: &Agent) {
-        agent.send(ToAgent::Welcome(self.welcome()));
+        agent.send(ToAgent::Welcome(self.welcome(agent)));
         if let Some(members) = &self.members {
             agent.send(ToAgent::Revoked(members.revoked()));
         }
     }
 
-    pub fn welcome(&self) -> Welcome {
+    pub fn welcome_all(&self) {
+        for agent in self.agents.by_link.values() {
+            agent.send(ToAgent::Welcome(self.welcome(agent)));
+        }
+    }
+
+    fn welcome(&self, agent: &Agent) -> Welcome {
         let settings = self.cluster.settings();
         Welcome {
             epoch: self.epoch,
@@ -158,6 +164,7 @@ impl Engine {
             lease: settings.lease,
             scripts: settings.scripts.clone(),
             traffic: settings.traffic.clone(),
+            gpus: self.cluster.gpus_of(&agent.node).to_vec(),
         }
     }
 

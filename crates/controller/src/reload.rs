@@ -1,7 +1,6 @@
 //! Reading the configuration again, for `scontrol reconfigure` and SIGHUP.
 
 use drover_model::{Refusal, RefusalKind, Settings};
-use drover_wire::agent::ToAgent;
 use drover_wire::call::Reply;
 
 use crate::engine::Engine;
@@ -16,7 +15,7 @@ impl Engine {
             RefusalKind::InvalidRequest.because(format!("{mistake}; nothing was changed"))
         })?;
         self.cluster.reconfigure(settings);
-        self.agents.tell_all(&ToAgent::Welcome(self.welcome()));
+        self.welcome_all();
         tracing::info!("the configuration was read again");
         Ok(Reply::Done)
     }

@@ -48,7 +48,7 @@ impl Environment {
 
     /// Removes the variable when there is no value, so that one left by an enclosing job cannot
     /// pass for this job's.
-    fn set_or_remove(&mut self, name: &str, value: Option<impl Into<Bytes>>) {
+    pub(crate) fn set_or_remove(&mut self, name: &str, value: Option<impl Into<Bytes>>) {
         match value {
             Some(value) => self.set_bytes(name, value.into()),
             None => self.remove(name),
@@ -148,6 +148,7 @@ impl Environment {
         self.set("SLURM_GTIDS", ranks.join(","));
         self.set("SLURM_NODEID", node_id);
         self.set("SLURM_CPUS_ON_NODE", part.cpus.len());
+        self.describe_gpus(job, step, part);
         self.set_each(&["SLURMD_NODENAME", "SLURM_TOPOLOGY_ADDR"], job.inner_name(&part.node));
         self.set("SLURM_TOPOLOGY_ADDR_PATTERN", "node");
         self.describe_pbs(job, step, &part.node, cluster);
@@ -163,6 +164,7 @@ impl Environment {
             "SLURM_JOB_CPUS_PER_NODE",
             repeat_counts(job.allocation().iter().map(|share| share.cpus.len())),
         );
+        self.describe_gpu_request(job);
         self.set("SLURM_JOB_PARTITION", job.partitions().join(","));
         self.set("SLURM_JOB_USER", &job.owner.name);
         self.set("SLURM_JOB_UID", job.owner.uid);

@@ -71,19 +71,32 @@ impl Gpu {
         GpuCount::tally(gpus.iter().map(|gpu| (&gpu.kind, 1)))
     }
 
-    /// What a node offers. A declaration gives the types, and whatever it leaves out is taken from
-    /// the GPU that was found in the same place. One that the driver does not find is not offered.
+    /// What a node offers. What a declaration leaves out comes from the GPU that was found with the
+    /// same device or, if it names none, in the same place. If the driver finds some GPUs but too
+    /// few, the rest are offered only if their devices are named.
     pub fn offered(found: &[Self], declared: Option<&[Self]>) -> Vec<Self> {
         let Some(declared) = declared else { return found.to_vec() };
-        if found.is_empty() || declared.iter().any(|gpu| !gpu.devices.is_empty()) {
-            return declared.to_vec();
-        }
-        let merge = |(found, declared): (&Self, &Self)| Self {
-            kind: declared.kind.clone().or_else(|| found.kind.clone()),
-            near: if declared.near.is_empty() { &found.near } else { &declared.near }.clone(),
-            ..found.clone()
+        let complete = |(place, declared): (usize, &Self)| {
+            let has_device =
+                |gpu: &&Self| gpu.devices.iter().any(|own| declared.devices.contains(own));
+            let same = match declared.devices.is_empty() && !found.is_empty() {
+                true => Some(found.get(place)?),
+                false => found.iter().find(has_device),
+            };
+            let Some(same) = same else { return Some(declared.clone()) };
+            Some(Self {
+                kind: declared.kind.clone().or_else(|| same.kind.clone()),
+                near: if declared.near.is_empty() { &same.near } else { &declared.near }.clone(),
+                devices: if declared.devices.is_empty() {
+                    &same.devices
+                } else {
+                    &declared.devices
+                }
+                .clone(),
+                ..same.clone()
+            })
         };
-        found.iter().zip(declared).map(merge).collect()
+        declared.iter().enumerate().filter_map(complete).collect()
     }
 }
 

@@ -13,6 +13,7 @@ pub mod file_pattern;
 mod filter;
 mod gpu;
 mod gpu_request;
+mod gpu_variables;
 pub mod hostlist;
 mod id;
 mod index_set;

@@ -101,7 +101,7 @@ pub enum PartitionState {
 }
 
 /// Properties that the configuration gives some nodes.
-#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode, CborLen)]
 pub struct NodeGroup {
     #[n(0)]
     pub nodes: Vec<NodeName>,

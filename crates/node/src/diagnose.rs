@@ -107,5 +107,24 @@ pub fn diagnose() -> Vec<Finding> {
             ["each job runs as its submitter", "a cluster started by you runs only your jobs"],
             "start the cluster as root to serve every user",
         ),
-    ]
+    ].into_iter().chain(gpus(cgroups.unified.is_some())).collect()
+}
+
+/// Nothing for a machine that has none.
+fn gpus(has_cgroup: bool) -> Option<Finding> {
+    let found = match crate::gpu::survey() {
+        Ok(found) if found.is_empty() => return None,
+        Ok(found) => drover_model::Gpu::counts(&found),
+        Err(why) => return Some(finding("GPUs", false, ["", &why], "repair NVIDIA's driver")),
+    };
+    let found = found.iter().map(|gpus| format!("gpu:{gpus}")).collect::<Vec<_>>().join(",");
+    Some(finding(
+        "GPUs",
+        has_cgroup && crate::gpu::can_confine(),
+        [
+            &format!("{found}; a job can open only its own"),
+            &format!("{found}; a job is told which are its own, but can open the others"),
+        ],
+        "run the agent as root, with cgroup v2",
+    ))
 }

@@ -4,6 +4,7 @@ pub mod agent;
 pub mod bpf;
 pub mod checkpoint;
 mod diagnose;
+mod gpu;
 mod interconnect;
 mod lease;
 mod litter;

@@ -182,6 +182,9 @@ pub struct Welcome {
     pub scripts: SiteScripts,
     #[n(6)]
     pub traffic: drover_model::TrafficSettings,
+    /// The node's, as jobs are given them.
+    #[n(7)]
+    pub gpus: Vec<drover_model::Gpu>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

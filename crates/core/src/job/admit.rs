@@ -22,6 +22,8 @@ impl Cluster {
             let default = self.settings.partitions.iter().filter(|partition| partition.is_default);
             job.spec.make_mut().partitions.extend(default.map(|partition| partition.name.clone()));
         }
+        self.admit_gpus(job)?;
+        self.limit_switch_wait(job);
         self.give_movable_network(job)?;
         if job.spec.resources.network.is_none()
             && let Some(network) = self.default_network(&job.spec)

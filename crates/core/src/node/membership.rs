@@ -38,10 +38,18 @@ impl Cluster {
                 if node.record.facts.boot_id != facts.boot_id {
                     self.lose_node(name);
                 }
+                let is_renumbered = self.nodes.get(name).is_some_and(|node| {
+                    node.record.facts.gpus.len() != facts.gpus.len()
+                        && !node.allocated_gpus().is_empty()
+                });
                 self.nodes.edit(name, &self.settings, |record| {
                     record.facts = facts;
                     record.outage.take_if(|outage| outage.ends_on_return);
                 });
+                // Jobs hold GPUs by their places in the list, so a new job could be given a busy one.
+                if is_renumbered {
+                    self.node_unhealthy(name, "its GPUs changed while jobs held them".to_owned());
+                }
             }
         }
         let known_steps: BTreeSet<StepKey> = steps.iter().copied().collect();
@@ -163,6 +171,8 @@ impl Cluster {
 
 fn check_node(name: &NodeName, facts: &NodeFacts) -> Result<(), Refusal> {
     name.check()?;
+    drover_model::Gpu::check(&facts.gpus)
+        .map_err(|why| RefusalKind::InvalidRequest.because(why))?;
     if !(1..=CPUS_PER_NODE).contains(&facts.topology.cpus())
         || !(1..1 << 40).contains(&facts.memory_mb)
     {

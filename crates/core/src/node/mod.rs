@@ -4,8 +4,10 @@ mod administer;
 mod lease;
 mod membership;
 mod removal;
+mod share;
 mod state;
 mod table;
 
+pub(crate) use share::near_first;
 pub(crate) use state::NodeState;
 pub(crate) use table::NodeTable;

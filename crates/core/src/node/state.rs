@@ -1,13 +1,14 @@
 //! One node's record, with what is derived from the settings and from running jobs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use drover_model::{
-    Adapter, Exclusive, Gpu, IndexSet, Job, JobId, Node, NodeShare, RunId, Settings, StateCode,
-    Timestamp,
+    Adapter, Exclusive, Gpu, GpuCount, IndexSet, Job, JobId, Node, NodeShare, RunId, Settings,
+    StateCode, Timestamp,
 };
 
-use crate::schedule::{Occupants, Offer, Stock};
+use crate::schedule::{Occupants, Offer, Stock, Uplink, stock_of};
 use crate::switch::adapters_of;
 
 pub struct NodeState {
@@ -21,11 +22,15 @@ pub struct NodeState {
     /// Or why it has none.
     pub adapters: Result<Vec<Adapter>, String>,
     pub gpus: Vec<Gpu>,
+    pub gpu_kinds: Vec<GpuCount>,
+    uplinks: Vec<Uplink>,
     pub tenants: BTreeMap<JobId, Tenant>,
     /// Runs that the agent still has though they were given up. It takes no work until they are gone.
     pub stale_runs: BTreeSet<RunId>,
     pub last_busy: Option<Timestamp>,
     busy_cpus: BTreeSet<u32>,
+    /// Those of the suspended jobs.
+    lent_cpus: BTreeMap<JobId, IndexSet>,
     busy_memory_mb: u64,
 }
 
@@ -49,10 +54,13 @@ impl NodeState {
             partitions: Vec::new(),
             adapters: Ok(Vec::new()),
             gpus: Vec::new(),
+            gpu_kinds: Vec::new(),
+            uplinks: Vec::new(),
             tenants: BTreeMap::new(),
             stale_runs: BTreeSet::new(),
             last_busy: None,
             busy_cpus: BTreeSet::new(),
+            lent_cpus: BTreeMap::new(),
             busy_memory_mb: 0,
         };
         node.configure(settings);
@@ -75,6 +83,8 @@ impl NodeState {
         self.adapters = adapters_of(&self.record.facts.network, settings, &groups);
         let declared = groups.iter().rev().find_map(|group| group.gpus.as_deref());
         self.gpus = Gpu::offered(&self.record.facts.gpus, declared);
+        self.gpu_kinds = Gpu::counts(&self.gpus);
+        self.uplinks = Uplink::all_of(name, &settings.switch_tree);
         let partitions = settings
             .partitions
             .iter()
@@ -97,8 +107,10 @@ impl NodeState {
     /// Also for a job that is here already, when it is suspended or resumed.
     pub fn claim(&mut self, job: &Job, share: &NodeShare) {
         let cpus = if job.code() == StateCode::Suspended {
+            self.lent_cpus.insert(job.id, share.cpus.clone());
             IndexSet::default()
         } else {
+            self.lent_cpus.remove(&job.id);
             share.cpus.clone()
         };
         self.busy_cpus.extend(cpus.iter());
@@ -114,6 +126,7 @@ impl NodeState {
     pub fn release(&mut self, job: JobId, share: &NodeShare, now: Timestamp) {
         if let Some(tenant) = self.tenants.remove(&job) {
             self.free_cpus(&tenant.cpus);
+            self.lent_cpus.remove(&job);
             self.busy_memory_mb -= share.memory_mb;
             self.last_busy = Some(now);
         }
@@ -137,6 +150,9 @@ impl NodeState {
             cores: facts.topology.cores(),
             memory_mb: facts.memory_mb,
             windows: Stock::windows_of(adapters),
+            gpus: std::array::from_fn(|place| {
+                self.gpu_kinds.get(place).map_or(0, |gpus| gpus.count as u8)
+            }),
         };
         Offer {
             name: &self.record.name,
@@ -149,6 +165,8 @@ impl NodeState {
             free: whole,
             occupants: Occupants::Nobody,
             adapters,
+            gpu_kinds: &self.gpu_kinds,
+            uplinks: &self.uplinks,
         }
     }
 
@@ -157,10 +175,15 @@ impl NodeState {
         let idle = self.idle_offer();
         let busy_cores =
             (self.busy_cpus.len() as u32).div_ceil(idle.facts.topology.threads_per_core);
+        let busy_gpus = self.tenants.values().flat_map(|tenant| tenant.gpus.iter());
         Offer {
             free: idle.whole.minus(Stock {
                 cores: busy_cores,
                 memory_mb: self.busy_memory_mb,
+                gpus: stock_of(
+                    &self.gpu_kinds,
+                    busy_gpus.filter_map(|index| Some(&self.gpus.get(index as usize)?.kind)),
+                ),
                 ..Stock::default()
             }),
             occupants: self
@@ -174,30 +197,11 @@ impl NodeState {
         }
     }
 
-    /// The CPUs of `count` free cores: from the fullest socket that has room for them all, or else
-    /// from the emptiest sockets, at most `per_socket` each while that is possible.
-    pub fn choose_cores(&self, count: u32, per_socket: Option<u32>) -> Option<IndexSet> {
-        let topology = self.record.facts.topology;
-        let cpus_of =
-            |core: u32| core * topology.threads_per_core..(core + 1) * topology.threads_per_core;
-        let free_in = |socket: u32| -> Vec<u32> {
-            let cores =
-                socket * topology.cores_per_socket..(socket + 1) * topology.cores_per_socket;
-            cores.filter(|&core| self.busy_cpus.range(cpus_of(core)).next().is_none()).collect()
-        };
-        let (count, per_socket) =
-            (count as usize, per_socket.map_or(usize::MAX, |cores| cores as usize));
-        let mut sockets: Vec<Vec<u32>> = (0..topology.sockets).map(free_in).collect();
-        sockets.sort_by_key(|free| {
-            if free.len().min(per_socket) >= count {
-                (0, free.len())
-            } else {
-                (1, usize::MAX - free.len())
-            }
-        });
-        let within_limit = sockets.iter().flat_map(|free| free.iter().take(per_socket));
-        let beyond_limit = sockets.iter().flat_map(|free| free.iter().skip(per_socket));
-        let cores: Vec<u32> = within_limit.chain(beyond_limit).take(count).copied().collect();
-        (cores.len() == count).then(|| cores.into_iter().flat_map(cpus_of).collect())
+    pub(super) fn is_busy(&self, cpus: Range<u32>) -> bool {
+        self.busy_cpus.range(cpus).next().is_some()
+    }
+
+    pub(super) fn is_lent(&self, cpu: u32) -> bool {
+        self.lent_cpus.values().any(|cpus| cpus.contains(cpu))
     }
 }

@@ -15,6 +15,13 @@ pub struct NodeTable {
     changed: BTreeSet<NodeName>,
 }
 
+impl crate::Cluster {
+    /// Found or declared.
+    pub fn gpus_of(&self, name: &NodeName) -> &[drover_model::Gpu] {
+        self.nodes.get(name).map_or(&[], |node| &node.gpus)
+    }
+}
+
 impl NodeTable {
     pub fn restore(records: Vec<Node>, settings: &Settings) -> Self {
         let nodes = records

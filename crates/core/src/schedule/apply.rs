@@ -71,16 +71,7 @@ impl Cluster {
         let share = |portion: &Portion| {
             let node =
                 self.nodes.get(&portion.node).filter(|node| node.offer().can_give(job, portion))?;
-            let topology = node.record.facts.topology;
-            let cpus = node.choose_cores(portion.takes.cores, shape.cores_per_socket(topology))?;
-            Some(NodeShare {
-                node: portion.node.clone(),
-                cpus,
-                memory_mb: portion.takes.memory_mb,
-                tasks: portion.tasks,
-                topology,
-                gpus: Vec::new(),
-            })
+            node.share_for(&shape, portion)
         };
         let distinct = start.portions.is_sorted_by(|left, right| left.node < right.node)
             && !start.portions.is_empty();

@@ -4,8 +4,11 @@
 //! each start against the nodes as they are, and picks the very cores.
 
 mod apply;
+mod compact;
 mod constraint;
 mod fifo;
+mod gpu_request;
+mod gpus;
 mod impossible;
 mod offer;
 mod place;
@@ -15,8 +18,11 @@ mod shape;
 mod stock;
 
 pub(crate) use apply::Scheduler;
+pub use compact::Uplink;
 pub(crate) use constraint::Constraint;
 pub use fifo::FirstComeFirstServed;
+pub(crate) use gpu_request::settle_gpus;
+pub(crate) use gpus::{GpuNeed, GpuStock, stock_of};
 pub(crate) use impossible::why_impossible;
 pub use offer::{Occupants, Offer};
 pub use place::Portion;

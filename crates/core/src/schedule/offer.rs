@@ -1,8 +1,8 @@
 //! What a node has to give.
 
-use drover_model::{Adapter, Exclusive, Job, NodeFacts, NodeName, NodeShare};
+use drover_model::{Adapter, Exclusive, GpuCount, Job, NodeFacts, NodeName, NodeShare};
 
-use super::{Portion, Stock};
+use super::{Portion, Stock, Uplink, stock_of};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Offer<'a> {
@@ -18,6 +18,8 @@ pub struct Offer<'a> {
     pub free: Stock,
     pub occupants: Occupants,
     pub adapters: &'a [Adapter],
+    pub gpu_kinds: &'a [GpuCount],
+    pub uplinks: &'a [Uplink],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -82,6 +84,7 @@ impl Offer<'_> {
         Stock {
             cores: share.cpus.len().div_ceil(share.topology.threads_per_core.max(1)),
             memory_mb: share.memory_mb,
+            gpus: stock_of(self.gpu_kinds, share.gpus.iter().map(|gpu| &gpu.kind)),
             windows: std::array::from_fn(|place| {
                 self.adapters.get(place).is_some_and(has_window).into()
             }),

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 
 use drover_model::{Exclusive, Needs, NetworkTable, NodeName};
 
+use super::compact::is_within_bound;
 use super::constraint::Test;
-use super::{Offer, Rules, Shape, Stock};
+use super::{GpuNeed, Offer, Rules, Shape, Stock};
 use crate::switch::{choices, wanted};
 
 /// What a job would take of one node.
@@ -21,7 +22,9 @@ pub(super) struct Fit<'a> {
     /// Among the offers, which are in name order.
     pub position: usize,
     pub node: &'a Offer<'a>,
-    capacity: u32,
+    pub capacity: u32,
+    /// What it can give towards a total of GPUs.
+    gpus: u32,
 }
 
 impl Shape<'_> {
@@ -62,9 +65,11 @@ impl Shape<'_> {
             position,
             node,
             capacity: self.capacity(node, rules),
+            gpus: self.gpu_capacity(node, rules),
         });
         let mut fits: Vec<Fit<'_>> = fits.filter(|fit| fit.capacity > 0).collect();
-        fits.sort_by_key(|fit| fit.node.weight);
+        // A job that needs no GPU must not take the CPUs that go with one while there are others.
+        fits.sort_by_key(|fit| (fit.node.weight, !fit.node.gpu_kinds.is_empty()));
         let preferred = || {
             let preferred: Vec<_> = fits
                 .iter()
@@ -85,13 +90,21 @@ impl Shape<'_> {
             return shares.map(|(saved, fit)| self.portion_for(saved, fit.node)).collect();
         }
         let tasks = self.share_out(&chosen);
-        Some(
-            chosen
-                .iter()
-                .zip(tasks)
-                .map(|(fit, tasks)| self.portion(fit.node, tasks, rules))
-                .collect(),
-        )
+        let gpus = self.gpus.as_ref().map_or(Vec::new(), |need| {
+            need.share_out(
+                &tasks
+                    .iter()
+                    .zip(&chosen)
+                    .map(|(&tasks, fit)| (tasks, fit.gpus))
+                    .collect::<Vec<_>>(),
+            )
+        });
+        let counts = tasks.into_iter().zip(gpus.into_iter().chain(std::iter::repeat(0)));
+        chosen
+            .iter()
+            .zip(counts)
+            .map(|(fit, (tasks, gpus))| self.portion(fit.node, tasks, gpus, rules))
+            .collect()
     }
 
     /// What the job needs at least, if these nodes can give it.
@@ -104,10 +117,13 @@ impl Shape<'_> {
         let tasks = self.tasks.unwrap_or(nodes.saturating_mul(self.per_node));
         let cpus = (if self.request.overcommit { nodes } else { tasks })
             .saturating_mul(self.cpus_per_task());
+        let on_nodes = || portions.iter().map(|portion| self.least_gpus(portion.tasks)).sum();
+        let gpus = self.gpus.as_ref().and_then(GpuNeed::total).unwrap_or_else(on_nodes);
+        let cpus = cpus.max(gpus.saturating_mul(self.request.gpus.cpus_per_gpu.unwrap_or(0)));
         Some(Needs {
             nodes,
             tasks,
-            gpus: 0,
+            gpus,
             cpus: cpus.max(nodes.saturating_mul(self.request.min_cpus_per_node.unwrap_or(0))),
             memory_mb: portions.iter().map(|portion| portion.takes.memory_mb).sum(),
             default_memory_per_cpu_mb: rules
@@ -116,20 +132,27 @@ impl Shape<'_> {
         })
     }
 
-    fn portion(&self, node: &Offer<'_>, tasks: u32, rules: Rules) -> Portion {
-        let (cores, memory_mb) = self.demand(tasks, node, rules);
+    fn portion(&self, node: &Offer<'_>, tasks: u32, gpus: u32, rules: Rules) -> Option<Portion> {
+        let (cores, memory_mb) = self.demand(tasks, gpus, node, rules);
         // mpirun sizes itself by this, so a job that counted no tasks is told how many would fit.
-        let counted =
-            self.tasks.is_some() || self.request.tasks_per_node.is_some() || self.per_node > 1;
+        let counted = self.tasks.is_some()
+            || self.request.tasks_per_node.is_some()
+            || self.per_node > 1
+            || self.request.gpus.per_task.is_some();
         let room = cores * self.threads(node.facts.topology) / self.cpus_per_task();
         let room = room.min(
             self.request.tasks_per_core.map_or(u32::MAX, |per_core| cores.saturating_mul(per_core)),
         );
-        Portion {
+        Some(Portion {
             node: node.name.clone(),
             tasks: if counted { tasks } else { room.max(1) },
-            takes: Stock { cores, memory_mb, ..Stock::default() },
-        }
+            takes: Stock {
+                cores,
+                memory_mb,
+                gpus: self.gpus_taken(gpus, node)?,
+                ..Stock::default()
+            },
+        })
     }
 
     fn choose_alike<'a>(&self, fits: &[Fit<'a>], rules: Rules) -> Option<Vec<Fit<'a>>> {
@@ -145,7 +168,7 @@ impl Shape<'_> {
 
     fn choose_neighbours<'a>(&self, fits: &[Fit<'a>], rules: Rules) -> Option<Vec<Fit<'a>>> {
         if !self.request.contiguous {
-            return self.choose(fits, rules);
+            return self.choose_compact(fits, rules);
         }
         let mut in_order = fits.to_vec();
         in_order.sort_by_key(|fit| fit.position);
@@ -158,14 +181,15 @@ impl Shape<'_> {
                     .rev()
                     .chain(most + 1..=tail.len());
                 let whole = |length: usize| {
-                    self.choose(&tail[..length], rules).filter(|chosen| chosen.len() == length)
+                    self.choose(&tail[..length], rules)
+                        .filter(|chosen| chosen.len() == length && is_within_bound(chosen, rules))
                 };
                 self.choose(tail, rules).and_then(|_| lengths.into_iter().find_map(whole))
             })
     }
 
     /// The first nodes that will do, or the roomiest if that would take more nodes than needed.
-    fn choose<'a>(&self, fits: &[Fit<'a>], rules: Rules) -> Option<Vec<Fit<'a>>> {
+    pub(super) fn choose<'a>(&self, fits: &[Fit<'a>], rules: Rules) -> Option<Vec<Fit<'a>>> {
         let (mut chosen, mut rest): (Vec<Fit<'a>>, Vec<_>) =
             fits.iter().partition(|fit| self.required.contains(fit.node.name));
         if chosen.len() < self.required.len() {
@@ -180,24 +204,33 @@ impl Shape<'_> {
         }
         let wanted = (self.wanted_nodes() as usize).min(most);
         let tasks = u64::from(self.tasks.unwrap_or(0));
+        let gpus = self.gpus.as_ref().and_then(GpuNeed::total).unwrap_or(0);
         let fill = |rest: &[Fit<'a>]| {
             let mut chosen = chosen.clone();
             let mut room: u64 = chosen.iter().map(|fit| u64::from(fit.capacity)).sum();
+            let mut gpu_room: u32 = chosen.iter().map(|fit| fit.gpus).sum();
             for fit in rest {
-                if chosen.len() >= wanted && room >= tasks {
+                if chosen.len() >= wanted && room >= tasks && gpu_room >= gpus {
                     break;
                 }
                 room += u64::from(fit.capacity);
+                gpu_room += fit.gpus;
                 chosen.push(*fit);
             }
-            (room >= tasks && (self.min_nodes as usize..=most).contains(&chosen.len()))
-                .then_some(chosen)
+            (room >= tasks
+                && gpu_room >= gpus
+                && (self.min_nodes as usize..=most).contains(&chosen.len()))
+            .then_some(chosen)
         };
         let in_order = fill(&rest);
         if in_order.as_ref().is_some_and(|nodes| nodes.len() <= wanted) {
             return in_order;
         }
-        let useful = |fit: &Fit<'_>| Reverse(u64::from(fit.capacity).min(tasks));
+        // Its part of the tasks plus its part of the GPUs, over a common denominator.
+        let useful = |fit: &Fit<'_>| {
+            let of_tasks = u64::from(fit.capacity).min(tasks) * u64::from(gpus.max(1));
+            Reverse(of_tasks + u64::from(fit.gpus.min(gpus)) * tasks.max(1))
+        };
         rest.sort_by_key(|fit| (fit.node.weight, useful(fit)));
         let roomiest = fill(&rest)
             .filter(|nodes| in_order.as_ref().is_none_or(|first| nodes.len() < first.len()));
@@ -208,16 +241,21 @@ impl Shape<'_> {
     }
 
     /// Each node gets at least one task. As in Slurm the first nodes are then filled, unless the
-    /// job has whole nodes or asked to spread.
+    /// job has whole nodes or GPUs, or asked to spread.
     fn share_out(&self, chosen: &[Fit<'_>]) -> Vec<u32> {
         let mut tasks: Vec<u32> = chosen.iter().map(|fit| self.least_tasks(fit.node)).collect();
         let mut left = self.tasks.unwrap_or(0).saturating_sub(tasks.iter().sum());
         let evenly = self.request.spread
             || self.request.overcommit
+            || self.gpus.is_some()
             || self.request.exclusive == Some(Exclusive::Node);
         while left > 0 {
             for (tasks, fit) in tasks.iter_mut().zip(chosen) {
-                let more = (fit.capacity - *tasks).min(left).min(if evenly { 1 } else { u32::MAX });
+                let more = (fit.capacity - *tasks).min(left).min(if evenly {
+                    self.task_group()
+                } else {
+                    u32::MAX
+                });
                 (*tasks, left) = (*tasks + more, left - more);
             }
         }

@@ -8,7 +8,7 @@ use drover_model::{
     Resources, Settings, Topology,
 };
 
-use super::{Constraint, Offer};
+use super::{Constraint, GpuNeed, GpuStock, Offer};
 use crate::switch::wanted;
 
 pub struct Shape<'a> {
@@ -30,6 +30,7 @@ pub struct Shape<'a> {
     /// If not empty, what a restore needs of each node, by position.
     pub(super) layout: &'a [drover_model::NodeShare],
     pub(super) needs_criu: bool,
+    pub(super) gpus: Option<GpuNeed<'a>>,
 }
 
 /// What a partition adds to a request.
@@ -37,6 +38,8 @@ pub struct Shape<'a> {
 pub struct Rules {
     pub max_nodes: u32,
     pub default_memory_per_cpu_mb: Option<u64>,
+    /// How many leaf switches the nodes may be on.
+    pub max_leaves: Option<u32>,
 }
 
 impl Rules {
@@ -46,6 +49,7 @@ impl Rules {
             default_memory_per_cpu_mb: partition
                 .default_memory_per_cpu_mb
                 .or(settings.default_memory_per_cpu_mb),
+            max_leaves: None,
         }
     }
 }
@@ -59,6 +63,7 @@ pub fn check_counts(request: &Resources) -> Result<(), Refusal> {
         ("tasks per socket", request.tasks_per_socket, TASKS_PER_NODE),
         ("tasks per core", request.tasks_per_core, TASKS_PER_NODE),
         ("CPUs per task", request.cpus_per_task, CPUS_PER_NODE),
+        ("switches", request.switches.map(|bound| bound.leaves), TASKS_PER_STEP),
         ("threads per core", request.threads_per_core, CPUS_PER_NODE),
     ];
     for (what, count, most) in counts {
@@ -93,6 +98,7 @@ impl<'a> Shape<'a> {
             pinned: BTreeMap::new(),
             layout: &[],
             needs_criu: false,
+            gpus: GpuNeed::of(request),
             constraint: Constraint::parse(request.constraint.as_deref().unwrap_or_default())?,
             preference: Constraint::parse(request.prefer.as_deref().unwrap_or_default())?,
         };
@@ -101,6 +107,7 @@ impl<'a> Shape<'a> {
         {
             shape.pin(hosts)?;
         }
+        shape.give_each_node_a_gpu()?;
         shape.settle_node_count()?;
         Ok(shape)
     }
@@ -119,6 +126,27 @@ impl<'a> Shape<'a> {
         self.required = self.pinned.keys().copied().collect();
         (self.tasks, self.min_nodes, self.max_nodes) =
             (Some(tasks), self.pinned.len() as u32, self.pinned.len() as u32);
+        Ok(())
+    }
+
+    fn give_each_node_a_gpu(&mut self) -> Result<(), Refusal> {
+        let Some(need) = &self.gpus else { return Ok(()) };
+        let (group, tasks) = (need.task_group(), self.tasks.unwrap_or(0));
+        if !tasks.is_multiple_of(group) {
+            return Err(RefusalKind::InvalidGpus.because(format!(
+                "{tasks} tasks do not divide into {group} for each GPU; change --ntasks"
+            )));
+        }
+        let Some(gpus) = need.total().or((group > 1).then_some(tasks / group)) else {
+            return Ok(());
+        };
+        if gpus < self.min_nodes {
+            return Err(RefusalKind::InvalidGpus.because(format!(
+                "each of the job's {} nodes needs a GPU, and it asks for {gpus}; ask for more, or for fewer nodes",
+                self.min_nodes
+            )));
+        }
+        self.max_nodes = self.max_nodes.min(gpus);
         Ok(())
     }
 
@@ -181,6 +209,9 @@ impl<'a> Shape<'a> {
             && !self.excluded.contains(node.name)
             && !(self.needs_criu && node.facts.checkpoint_obstacle.is_some())
             && self.constraint.allows(node.features)
+            && self.gpus.as_ref().is_none_or(|need| {
+                need.take(need.least(1), node.gpu_kinds, node.whole.gpus).is_some()
+            })
             && (wanted(request).is_none() || !node.adapters.is_empty())
             && request.min_sockets_per_node.is_none_or(|sockets| sockets <= topology.sockets)
             && request.min_cores_per_socket.is_none_or(|cores| cores <= topology.cores_per_socket)
@@ -224,10 +255,61 @@ impl<'a> Shape<'a> {
         self.request.tasks_per_socket.map(|tasks| self.cores_for(tasks, topology))
     }
 
-    /// The cores and megabytes that so many tasks take of the node.
-    pub(super) fn demand(&self, tasks: u32, node: &Offer<'_>, rules: Rules) -> (u32, u64) {
+    /// Whether its GPUs on a node should be on different sockets.
+    pub fn spreads_gpus(&self) -> bool {
+        self.request.gpus.per_socket.is_some()
+    }
+
+    pub(super) fn least_gpus(&self, tasks: u32) -> u32 {
+        self.gpus.as_ref().map_or(0, |need| need.least(tasks))
+    }
+
+    pub(super) fn task_group(&self) -> u32 {
+        self.gpus.as_ref().map_or(1, GpuNeed::task_group)
+    }
+
+    /// What a job that needs so many takes of the node's free GPUs. One that has the node to itself
+    /// has them all, unless CRIU is to save it.
+    pub(super) fn gpus_taken(&self, count: u32, node: &Offer<'_>) -> Option<GpuStock> {
+        let needed = match &self.gpus {
+            Some(need) => need.take(count, node.gpu_kinds, node.free.gpus)?,
+            None => GpuStock::default(),
+        };
+        match self.request.exclusive == Some(Exclusive::Node) && !self.needs_criu {
+            true => (node.free.gpus == node.whole.gpus).then_some(node.whole.gpus),
+            false => Some(needed),
+        }
+    }
+
+    pub(super) fn fits(&self, tasks: u32, gpus: u32, node: &Offer<'_>, rules: Rules) -> bool {
+        let (cores, memory) = self.demand(tasks, gpus, node, rules);
+        cores <= node.free.cores
+            && memory <= node.free.memory_mb
+            && self.gpus_taken(gpus, node).is_some()
+    }
+
+    /// The most that the node can give now towards a total of GPUs.
+    pub(super) fn gpu_capacity(&self, node: &Offer<'_>, rules: Rules) -> u32 {
+        let Some(need) = self.gpus.as_ref().filter(|need| need.total().is_some()) else { return 0 };
+        let mut counts = (1..=need.usable(node.gpu_kinds, node.free.gpus)).rev();
+        counts.find(|&gpus| self.fits(self.least_tasks(node), gpus, node, rules)).unwrap_or(0)
+    }
+
+    /// The cores and megabytes that so many tasks and GPUs take of the node.
+    pub(super) fn demand(
+        &self,
+        tasks: u32,
+        gpus: u32,
+        node: &Offer<'_>,
+        rules: Rules,
+    ) -> (u32, u64) {
         let (topology, total) = (node.facts.topology, node.facts.memory_mb);
-        let needed = self.cores_for(tasks, topology);
+        let for_gpus = self
+            .request
+            .gpus
+            .cpus_per_gpu
+            .map_or(0, |cpus| cpus.saturating_mul(gpus).div_ceil(self.threads(topology)));
+        let needed = self.cores_for(tasks, topology).max(for_gpus);
         let cores = if self.request.exclusive == Some(Exclusive::Node) {
             needed.max(topology.cores())
         } else {
@@ -238,7 +320,8 @@ impl<'a> Shape<'a> {
         };
         let memory = match (self.request.memory, rules.default_memory_per_cpu_mb) {
             (Some(Memory::PerNode(0) | Memory::PerCpu(0)), _) => total,
-            (Some(Memory::PerNode(megabytes) | Memory::PerGpu(megabytes)), _) => megabytes,
+            (Some(Memory::PerNode(megabytes)), _) => megabytes,
+            (Some(Memory::PerGpu(megabytes)), _) => megabytes.saturating_mul(gpus.into()).max(1),
             (Some(Memory::PerCpu(megabytes)), _) => {
                 per_cpu(megabytes, cores).min(total).max(per_cpu(megabytes, needed))
             }
@@ -254,7 +337,7 @@ impl<'a> Shape<'a> {
     /// The fewest tasks that are of any use on the node.
     pub(super) fn least_tasks(&self, node: &Offer<'_>) -> u32 {
         self.pinned.get(node.name).copied().unwrap_or(if self.tasks.is_some() {
-            1
+            self.task_group()
         } else {
             self.per_node
         })
@@ -269,18 +352,19 @@ impl<'a> Shape<'a> {
                 .find_map(|saved| self.portion_for(saved, node))
                 .map_or(0, |portion| portion.tasks);
         }
-        let fits = |tasks| {
-            let (cores, memory) = self.demand(tasks, node, rules);
-            cores <= node.free.cores && memory <= node.free.memory_mb
-        };
+        let fits = |tasks| self.fits(tasks, self.least_gpus(tasks), node, rules);
         let per_socket = self
             .request
             .tasks_per_socket
             .map(|tasks| tasks.saturating_mul(node.facts.topology.sockets));
-        let allowed = [self.request.tasks_per_node, per_socket]
-            .into_iter()
-            .flatten()
-            .fold(TASKS_PER_NODE, u32::min);
+        let allowed = [
+            self.request.tasks_per_node,
+            per_socket,
+            self.gpus.as_ref().map(|need| need.most_tasks),
+        ]
+        .into_iter()
+        .flatten()
+        .fold(TASKS_PER_NODE, u32::min);
         let mut low = self.least_tasks(node);
         let mut high =
             self.tasks.filter(|_| self.pinned.is_empty()).map_or(low, |tasks| tasks.min(allowed));
@@ -291,6 +375,9 @@ impl<'a> Shape<'a> {
             let middle = (low + high).div_ceil(2);
             if fits(middle) { low = middle } else { high = middle - 1 }
         }
-        low
+        match self.task_group() {
+            group @ 2.. if self.pinned.is_empty() => low - low % group,
+            _ => low,
+        }
     }
 }

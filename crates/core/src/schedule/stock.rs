@@ -9,6 +9,7 @@ pub struct Stock {
     pub memory_mb: u64,
     /// By the adapter's place among the node's.
     pub windows: [u32; ADAPTERS_PER_NODE],
+    pub gpus: super::GpuStock,
 }
 
 impl Stock {
@@ -40,6 +41,11 @@ impl Stock {
             cores: count(self.cores, other.cores),
             memory_mb: with(self.memory_mb, other.memory_mb),
             windows: std::array::from_fn(|place| count(self.windows[place], other.windows[place])),
+            gpus: std::array::from_fn(|place| {
+                with(self.gpus[place].into(), other.gpus[place].into())
+                    .try_into()
+                    .unwrap_or(u8::MAX)
+            }),
         }
     }
 }

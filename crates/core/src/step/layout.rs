@@ -1,15 +1,17 @@
-//! A step's nodes, CPUs, memory and ranks within its job.
+//! A step's nodes, CPUs, GPUs, memory and ranks within its job.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use drover_model::limits::TASKS_PER_NODE;
 use drover_model::{
-    Distribution, Escaped, IndexSet, Job, Memory, NodeDistribution, NodeName, NodeShare, Refusal,
-    RefusalKind, Step, StepId, StepPart, StepSpec,
+    Distribution, Escaped, Gpu, IndexSet, Job, Memory, NodeDistribution, NodeName, NodeShare,
+    Refusal, RefusalKind, Step, StepId, StepPart, StepSpec,
 };
 
 use super::distribute;
-use crate::schedule::check_counts;
+use super::gpus::FreeGpus;
+use crate::node::{NodeTable, near_first};
+use crate::schedule::{GpuNeed, check_counts};
 
 /// What is left of the job's share of one node.
 struct Room<'a> {
@@ -17,6 +19,7 @@ struct Room<'a> {
     /// Only the threads that the step may use.
     cpus: Vec<u32>,
     memory_mb: u64,
+    gpus: FreeGpus<'a>,
     is_untouched: bool,
 }
 
@@ -31,6 +34,8 @@ pub struct Layout<'a> {
     /// None shares the job's.
     memory: Option<Memory>,
     distribution: Distribution,
+    gpus: Option<GpuNeed<'a>>,
+    nodes: &'a NodeTable,
 }
 
 fn too_large(detail: String) -> Refusal {
@@ -38,7 +43,7 @@ fn too_large(detail: String) -> Refusal {
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(job: &'a Job, spec: &'a StepSpec) -> Result<Self, Refusal> {
+    pub fn new(job: &'a Job, spec: &'a StepSpec, nodes: &'a NodeTable) -> Result<Self, Refusal> {
         let (own, inherited) = (&spec.resources, &job.spec.resources);
         check_counts(own)?;
         let suits_any_step = |distribution: &&Distribution| {
@@ -88,7 +93,8 @@ impl<'a> Layout<'a> {
         };
         let memory = own.memory.filter(|&memory| Some(memory) != jobs_own && !is_whole(memory));
         let cpus_per_task = own.cpus_per_task.or(inherited.cpus_per_task).unwrap_or(1);
-        Ok(Self { job, spec, shares, required, cpus_per_task, memory, distribution })
+        let gpus = GpuNeed::of(own);
+        Ok(Self { job, spec, shares, required, cpus_per_task, memory, distribution, gpus, nodes })
     }
 
     /// The step's parts, beside the `running` steps. Refused as too large if they do not fit.
@@ -98,14 +104,17 @@ impl<'a> Layout<'a> {
     ) -> Result<Vec<StepPart>, Refusal> {
         let mut rooms: BTreeMap<&NodeName, Room<'_>> =
             self.shares.iter().map(|share| (&share.node, self.whole(share))).collect();
-        for part in running
+        for (step, part) in running
             .filter(|step| self.competes_with(step))
-            .flat_map(|step| &step.parts)
-            .filter(|part| part.result.is_none())
+            .flat_map(|step| step.parts.iter().map(move |part| (step, part)))
+            .filter(|(_, part)| part.result.is_none())
         {
             if let Some(room) = rooms.get_mut(&part.node) {
                 room.cpus.retain(|&cpu| !part.cpus.contains(cpu));
                 room.memory_mb = room.memory_mb.saturating_sub(part.memory_mb.unwrap_or(0));
+                if step.spec.resources.gpus.wants_any() {
+                    room.gpus.remove(&part.gpus);
+                }
                 room.is_untouched = false;
             }
         }
@@ -115,7 +124,17 @@ impl<'a> Layout<'a> {
             NodeDistribution::Arbitrary(hosts) => self.assign_by_list(&rooms, hosts)?,
             _ => self.assign(&rooms)?,
         };
-        Ok(assigned.into_iter().map(|(room, ranks)| self.part(room, ranks)).collect())
+        let sizes: Vec<(u32, u32)> = assigned
+            .iter()
+            .map(|(room, ranks)| (ranks.len() as u32, self.gpu_capacity(room)))
+            .collect();
+        let gpus = self.gpus.as_ref().map_or(vec![0; sizes.len()], |need| need.share_out(&sizes));
+        let parts = assigned
+            .into_iter()
+            .zip(&gpus)
+            .map(|((room, ranks), &gpus)| self.part(room, ranks, gpus));
+        let is_complete = self.total_gpus().is_none_or(|total| gpus.iter().sum::<u32>() == total);
+        parts.collect::<Option<_>>().filter(|_| is_complete).ok_or_else(|| self.shortage(&rooms))
     }
 
     /// Whether that step holds anything that this one could want.
@@ -154,25 +173,64 @@ impl<'a> Layout<'a> {
             share,
             cpus: share.cpus.iter().filter(usable).collect(),
             memory_mb: share.memory_mb,
+            gpus: FreeGpus::all_of(share),
             is_untouched: true,
         }
     }
 
-    fn cpus_for(&self, room: &Room<'_>, tasks: u32) -> usize {
+    fn total_gpus(&self) -> Option<u32> {
+        self.gpus.as_ref()?.total()
+    }
+
+    /// The fewest GPUs that so many tasks have in the room.
+    fn least_gpus(&self, room: &Room<'_>, tasks: u32) -> u32 {
+        match &self.gpus {
+            Some(need) => need.least(tasks),
+            None if self.spec.resources.gpus.counts().next().is_some() => 0,
+            None => room.share.gpus.len() as u32,
+        }
+    }
+
+    fn cpus_for_gpus(&self, gpus: u32) -> usize {
+        gpus as usize * self.spec.resources.gpus.cpus_per_gpu.unwrap_or(0) as usize
+    }
+
+    fn cpus_for(&self, room: &Room<'_>, tasks: u32, gpus: u32) -> usize {
         if self.spec.exact {
-            (tasks as usize * self.cpus_per_task as usize).min(room.cpus.len())
+            let for_tasks = tasks as usize * self.cpus_per_task as usize;
+            for_tasks.max(self.cpus_for_gpus(gpus)).min(room.cpus.len())
         } else {
             room.cpus.len()
         }
     }
 
-    fn memory_for(&self, tasks: u32, room: &Room<'_>) -> Option<u64> {
-        self.memory.map(|memory| match memory {
-            Memory::PerNode(megabytes) | Memory::PerGpu(megabytes) => megabytes,
+    fn memory_for(&self, room: &Room<'_>, tasks: u32, gpus: u32) -> Option<u64> {
+        Some(match self.memory? {
+            Memory::PerNode(megabytes) => megabytes,
             Memory::PerCpu(megabytes) => {
-                megabytes.saturating_mul(self.cpus_for(room, tasks) as u64)
+                megabytes.saturating_mul(self.cpus_for(room, tasks, gpus) as u64)
             }
+            Memory::PerGpu(megabytes) => megabytes.saturating_mul(gpus.max(1).into()),
         })
+    }
+
+    fn has_memory(&self, room: &Room<'_>, tasks: u32, gpus: u32) -> bool {
+        self.memory_for(room, tasks, gpus).is_none_or(|megabytes| megabytes <= room.memory_mb)
+    }
+
+    fn fits(&self, room: &Room<'_>, tasks: u32, gpus: u32) -> bool {
+        self.has_memory(room, tasks, gpus)
+            && (self.overcommits() || self.cpus_for_gpus(gpus) <= room.cpus.len())
+            && self
+                .gpus
+                .as_ref()
+                .is_none_or(|need| tasks <= need.most_tasks && room.gpus.pick(need, gpus).is_some())
+    }
+
+    /// The most that the room can give towards a total of GPUs.
+    fn gpu_capacity(&self, room: &Room<'_>) -> u32 {
+        let Some(need) = self.gpus.as_ref().filter(|need| need.total().is_some()) else { return 0 };
+        (1..=room.gpus.usable(need)).rev().find(|&gpus| self.fits(room, 1, gpus)).unwrap_or(0)
     }
 
     fn capacity(&self, room: &Room<'_>) -> u32 {
@@ -187,18 +245,22 @@ impl<'a> Layout<'a> {
         let most = by_cpus.min(self.spec.resources.tasks_per_node.unwrap_or(TASKS_PER_NODE));
         (1..=most)
             .rev()
-            .find(|&tasks| {
-                self.memory_for(tasks, room).is_none_or(|megabytes| megabytes <= room.memory_mb)
-            })
+            .find(|&tasks| self.fits(room, tasks, self.least_gpus(room, tasks)))
             .unwrap_or(0)
     }
 
     fn assign<'r>(&self, rooms: &'r [Room<'a>]) -> Result<Vec<(&'r Room<'a>, Vec<u32>)>, Refusal> {
         let (own, inherited) = (&self.spec.resources, &self.job.spec.resources);
         let most_tasks = own.tasks.map_or(usize::MAX, |tasks| tasks as usize);
-        let most = own.nodes.map_or(rooms.len(), |count| count.max as usize).min(most_tasks);
+        // Each node needs a task, and one of a total of GPUs.
+        let most_gpus = self.total_gpus().map_or(usize::MAX, |gpus| gpus as usize);
+        let most = own
+            .nodes
+            .map_or(rooms.len(), |count| count.max as usize)
+            .min(most_tasks)
+            .min(most_gpus);
         // A step that counts only tasks is spread over the job's nodes, but will do with fewer.
-        let defaulted = if own.tasks.is_some() { 1 } else { rooms.len().max(1) };
+        let defaulted = if own.tasks.is_some() { 1 } else { rooms.len().min(most_gpus).max(1) };
         let required = if self.required > most { 0 } else { self.required };
         let least =
             own.nodes.map_or(defaulted, |count| count.min as usize).max(required).min(most_tasks);
@@ -207,6 +269,11 @@ impl<'a> Layout<'a> {
                 "the step needs {least} nodes, and job {} has {} that it may use",
                 self.job.id,
                 rooms.len()
+            )));
+        }
+        if least > most_gpus {
+            return Err(RefusalKind::InvalidGpus.because(format!(
+                "each of the step's {least} nodes needs a GPU, and it asks for {most_gpus}; ask for more, or add --nodes={most_gpus}"
             )));
         }
         let counted = inherited.tasks.is_some() || inherited.tasks_per_node.is_some();
@@ -229,6 +296,13 @@ impl<'a> Layout<'a> {
         };
         if own.tasks.is_some_and(|tasks| room_in(&open) < tasks) {
             open[required..].sort_by_key(|&(_, capacity)| std::cmp::Reverse(capacity));
+        }
+        let gpus_in = |open: &[(&Room<'_>, u32)]| {
+            open.iter().take(most).map(|(room, _)| self.gpu_capacity(room)).sum::<u32>()
+        };
+        if self.total_gpus().is_some_and(|total| gpus_in(&open) < total) {
+            open[required..]
+                .sort_by_cached_key(|(room, _)| std::cmp::Reverse(self.gpu_capacity(room)));
         }
         let tasks = own.tasks.unwrap_or(room_in(&open));
         if open.len() < least || room_in(&open) < tasks {
@@ -270,24 +344,42 @@ impl<'a> Layout<'a> {
         Ok(assigned)
     }
 
-    fn part(&self, room: &Room<'_>, ranks: Vec<u32>) -> StepPart {
+    fn part(&self, room: &Room<'_>, ranks: Vec<u32>, gpu_count: u32) -> Option<StepPart> {
         let tasks = ranks.len() as u32;
-        let cpus: IndexSet = room.cpus[..self.cpus_for(room, tasks)].iter().copied().collect();
-        StepPart {
+        let gpus: IndexSet = match &self.gpus {
+            Some(need) => room.gpus.pick(need, gpu_count)?,
+            None => {
+                let all = room.share.gpus.iter().map(|gpu| gpu.index);
+                all.take(self.least_gpus(room, tasks) as usize).collect()
+            }
+        };
+        let of_node = self.nodes.get(&room.share.node).map_or(&[][..], |node| &node.gpus);
+        let devices: Vec<&Gpu> =
+            gpus.iter().filter_map(|index| of_node.get(index as usize)).collect();
+        let count = self.cpus_for(room, tasks, gpus.len());
+        let cpus = near_first(&room.cpus, count, &devices, |gpu, cpu| gpu.near.contains(cpu));
+        Some(StepPart {
             node: room.share.node.clone(),
             ranks: ranks.into_iter().collect(),
-            cpus,
-            memory_mb: self.memory_for(tasks, room),
+            cpus: cpus.into_iter().collect(),
+            memory_mb: self.memory_for(room, tasks, gpus.len()),
             result: None,
-            gpus: IndexSet::default(),
-        }
+            gpus,
+        })
     }
 
     fn shortage(&self, rooms: &[Room<'_>]) -> Refusal {
         let id = self.job.id;
-        if let Some(room) = rooms.iter().find(|room| {
-            self.memory_for(1, room).is_some_and(|megabytes| megabytes > room.memory_mb)
-        }) {
+        if self.gpus.is_some() {
+            let mut spec = self.spec.clone();
+            spec.resources.gpus = drover_model::GpuRequest::default();
+            let plain = Layout::new(self.job, &spec, self.nodes);
+            let other = plain.and_then(|plain| plain.fit(std::iter::empty())).err();
+            return other.unwrap_or_else(|| super::gpus::shortage(self.job));
+        }
+        if let Some(room) =
+            rooms.iter().find(|room| !self.has_memory(room, 1, self.least_gpus(room, 1)))
+        {
             let (node, megabytes) = (&room.share.node, room.share.memory_mb);
             return RefusalKind::ImpossibleRequest.because(format!("the step needs more memory than the {megabytes} MB that job {id} has on {node}; ask for less"));
         }

@@ -2,6 +2,7 @@
 
 mod distribute;
 mod end;
+mod gpus;
 mod layout;
 mod start;
 mod table;

@@ -9,6 +9,7 @@ use drover_model::{
     StepPart, StepSpec, TimeLimit, file_pattern,
 };
 
+use super::gpus;
 use super::layout::Layout;
 use crate::checkpoint::with_present_names;
 use crate::switch::StepNetwork;
@@ -62,19 +63,19 @@ impl Cluster {
         }
         Self::check_step_network(job, spec)?;
         let renamed = with_present_names(job, spec);
-        let spec = renamed.as_ref().unwrap_or(spec);
-        let layout = Layout::new(job, spec)?;
+        let spec = gpus::completed(job, renamed.as_ref().unwrap_or(spec))?;
+        let layout = Layout::new(job, &spec, &self.nodes)?;
         let running = || self.steps.of_run(job.run_id());
         match layout.fit(running()) {
             Ok(parts) => {
-                let network = match self.network_for_step(id, spec, &parts)? {
+                let network = match self.network_for_step(id, &spec, &parts)? {
                     StepNetwork::Shared => None,
                     StepNetwork::Own(table) => Some(table),
                     StepNetwork::NoWindow => return Ok(StepStart::LacksWindow(id)),
                 };
                 Ok(StepStart::Started(self.add_step(
                     id,
-                    Shared::new(spec.clone()),
+                    Shared::new(spec),
                     payload,
                     parts,
                     network,
@@ -112,13 +113,16 @@ impl Cluster {
             ));
         };
         // The job's limit is the step's, and follows any update to it.
-        let spec = Shared::new(StepSpec {
+        let spec = StepSpec {
             time_limit: TimeLimit::Unlimited,
             is_transfer: false,
             ..StepSpec::clone(&spec)
+        };
+        let laid_out = gpus::completed(job, &spec).and_then(|spec| {
+            Ok((Layout::new(job, &spec, &self.nodes)?.fit(std::iter::empty())?, spec))
         });
-        match Layout::new(job, &spec).and_then(|layout| layout.fit(std::iter::empty())) {
-            Ok(parts) => _ = self.add_step(id, spec, payload, parts, None),
+        match laid_out {
+            Ok((parts, spec)) => _ = self.add_step(id, Shared::new(spec), payload, parts, None),
             Err(refusal) => self.end(
                 id,
                 Outcome::LaunchFailed { node, problem: refusal.detail },

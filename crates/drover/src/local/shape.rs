@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use clap::{Args, value_parser};
 use drover_client::{ClusterDir, host_name};
 use drover_config::Config;
-use drover_model::{NodeName, Settings, limits};
+use drover_model::{Gpu, NodeGroup, NodeName, Settings, limits};
 use serde::{Deserialize, Serialize};
 
 use super::files;
@@ -17,7 +17,7 @@ use crate::output::shown;
 const MOST_NODES: i64 = 512;
 const DECLARED_NODES_MEMORY_PER_CPU_MB: u64 = 500;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Args, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Args, Serialize, Deserialize)]
 pub struct Shape {
     /// Make nodes n1..nN, each a real agent process [default: one node, named after the host]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_NODES))]
@@ -28,6 +28,13 @@ pub struct Shape {
     /// Memory of each node, in megabytes or with a unit such as 8G [default: the machine's]
     #[arg(long = "memory", value_name = "MB", value_parser = drover_config::parse_memory)]
     pub memory_mb: Option<u64>,
+    /// GPUs of each node, such as 2 or a100:2,v100:1 [default: those that the drivers find]
+    #[arg(long, value_name = "[TYPE:]N", value_parser = parse_gpus)]
+    pub gpus: Option<String>,
+}
+
+fn parse_gpus(list: &str) -> Result<String, String> {
+    Gpu::declared(list).map(|_| list.trim().to_ascii_lowercase())
 }
 
 impl Shape {
@@ -43,8 +50,8 @@ impl Shape {
         })
     }
 
-    pub fn save(self, dir: &ClusterDir) -> Result<()> {
-        files::save(&Self::file(dir), &serde_json::to_vec(&self)?)
+    pub fn save(&self, dir: &ClusterDir) -> Result<()> {
+        files::save(&Self::file(dir), &serde_json::to_vec(self)?)
     }
 
     pub fn or(self, other: Self) -> Self {
@@ -52,10 +59,11 @@ impl Shape {
             nodes: self.nodes.or(other.nodes),
             cpus: self.cpus.or(other.cpus),
             memory_mb: self.memory_mb.or(other.memory_mb),
+            gpus: self.gpus.or(other.gpus),
         }
     }
 
-    pub fn node_names(self) -> Vec<NodeName> {
+    pub fn node_names(&self) -> Vec<NodeName> {
         if let Some(count) = self.nodes {
             return (1..=count).map(|number| format!("n{number}").into()).collect();
         }
@@ -70,20 +78,29 @@ impl Shape {
     }
 
     /// The defaults if there is no such file.
-    pub fn settings(self, configuration: &Path) -> Result<Settings> {
+    pub fn settings(&self, configuration: &Path) -> Result<Settings> {
         self.parse_settings(
             configuration,
             &files::read_if_present(configuration)?.unwrap_or_default(),
         )
     }
 
-    pub fn parse_settings(self, origin: &Path, text: &[u8]) -> Result<Settings> {
+    pub fn parse_settings(&self, origin: &Path, text: &[u8]) -> Result<Settings> {
         let nodes = self.node_names();
         let config =
             Config::parse(text, Some(&nodes)).with_context(|| shown(origin).to_string())?;
         let mut settings = config.settings;
         if self.nodes.is_some() {
             settings.default_memory_per_cpu_mb.get_or_insert(DECLARED_NODES_MEMORY_PER_CPU_MB);
+        }
+        if let Some(list) = &self.gpus {
+            let group = NodeGroup {
+                nodes: nodes.clone(),
+                gpus: Some(Gpu::declared(list).map_err(anyhow::Error::msg)?),
+                ..NodeGroup::default()
+            };
+            // First, so that the file's own tables have the last word.
+            settings.node_groups.insert(0, group);
         }
         // The store remembers the nodes of earlier shapes, which must not be offered to jobs.
         for partition in &mut settings.partitions {
@@ -100,6 +117,7 @@ impl fmt::Display for Shape {
             self.nodes.map(|nodes| format!("--nodes {nodes}")),
             self.cpus.map(|cpus| format!("--cpus {cpus}")),
             self.memory_mb.map(|memory| format!("--memory {memory}")),
+            self.gpus.as_ref().map(|gpus| format!("--gpus {gpus}")),
         ];
         let options: Vec<String> = options.into_iter().flatten().collect();
         match options.is_empty() {

@@ -29,7 +29,7 @@ pub fn up(dir: &ClusterDir, options: &UpOptions) -> Result<()> {
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     let _control = files::take_control(dir)?;
     let was_up = host::is_claimed(dir)?;
-    let shape = options.shape.or(Shape::saved(dir)?);
+    let shape = &options.shape.clone().or(Shape::saved(dir)?);
     let given = options.config.as_deref().zip(given.as_deref());
     match given {
         Some((path, text)) => shape.parse_settings(path, text)?,
@@ -57,10 +57,10 @@ pub fn up(dir: &ClusterDir, options: &UpOptions) -> Result<()> {
     Ok(())
 }
 
-fn refuse_reshaping_while_running(dir: &ClusterDir, wanted: Shape) -> Result<()> {
+fn refuse_reshaping_while_running(dir: &ClusterDir, wanted: &Shape) -> Result<()> {
     let current = Shape::saved(dir)?;
     for daemon in dir.daemons()? {
-        if wanted != current && dir.pid_of(&daemon)?.is_some() {
+        if *wanted != current && dir.pid_of(&daemon)?.is_some() {
             bail!(
                 "the cluster in {} is running with {current}; to change that, first run `drover \
                  down --dir {}`, which cancels its jobs and keeps their history, or choose another \
@@ -74,7 +74,7 @@ fn refuse_reshaping_while_running(dir: &ClusterDir, wanted: Shape) -> Result<()>
 }
 
 /// Brings the directory into line with what was asked for, and returns the agents to run.
-fn arrange(dir: &ClusterDir, shape: Shape) -> Result<Vec<Daemon>> {
+fn arrange(dir: &ClusterDir, shape: &Shape) -> Result<Vec<Daemon>> {
     shape.save(dir)?;
     files::link_commands(&dir.commands())?;
     let agents: Vec<Daemon> = shape.node_names().into_iter().map(Daemon::Agent).collect();
@@ -90,7 +90,7 @@ fn arrange(dir: &ClusterDir, shape: Shape) -> Result<Vec<Daemon>> {
     Ok(agents)
 }
 
-fn report(dir: &ClusterDir, shape: Shape, options: &UpOptions, was_up: bool, started: &[&Daemon]) {
+fn report(dir: &ClusterDir, shape: &Shape, options: &UpOptions, was_up: bool, started: &[&Daemon]) {
     let place = shown(dir.path());
     if options.on_demand {
         if !started.is_empty() {

@@ -42,7 +42,7 @@ fn bad_input_is_named_and_makes_no_job() {
         ("sbatch -w 'n[1-9999999999]' --wrap true", "expands to more than"),
         ("sbatch --reservation=r --wrap true", "Requested reservation is invalid"),
         ("sbatch -M elsewhere --wrap true", "--clusters=elsewhere is not supported"),
-        ("salloc --gpus=1 true", "--gpus '1'"),
+        ("salloc --gpus=1 true", "no node of this cluster has a GPU"),
         ("srun true : true", "heterogeneous jobs are not supported"),
         ("srun --multi-prog /dev/null", "no line names task 0"),
     ] {

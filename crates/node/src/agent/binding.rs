@@ -1,11 +1,13 @@
-//! Which CPUs each task of a part may use.
+//! Which CPUs and GPUs each task of a part may use.
 
 use std::collections::VecDeque;
+use std::path::Path;
 
 use drover_model::{BindTarget, IndexSet, SocketDistribution, StepId};
 use drover_wire::agent::Launch;
 
 use super::machine::Machine;
+use crate::gpu::TaskGpus;
 
 #[derive(Clone, Copy)]
 struct Request<'a> {
@@ -36,6 +38,18 @@ pub fn plan(machine: &Machine, launch: &Launch) -> Result<Vec<IndexSet>, String>
         },
     };
     bind(machine, request)
+}
+
+/// `cpus` are what [`plan`] gave, and `cgroup` is the job's.
+pub fn plan_gpus(
+    machine: &Machine,
+    launch: &Launch,
+    cpus: &[IndexSet],
+    cgroup: Option<&Path>,
+) -> Result<Vec<TaskGpus>, String> {
+    machine.gpus.of_tasks(launch, cgroup, |task, near| {
+        cpus.get(task).is_some_and(|own| near.iter().any(|cpu| own.contains(machine.cpu(cpu).id)))
+    })
 }
 
 fn bind(machine: &Machine, request: Request<'_>) -> Result<Vec<IndexSet>, String> {

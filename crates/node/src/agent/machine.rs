@@ -8,6 +8,7 @@ use procfs::{Current, LoadAverage, Meminfo};
 use rustix::thread::CpuSet;
 
 use super::Config;
+use crate::gpu::Gpus;
 use crate::proctrack::{Cgroups, origin};
 
 /// Ordered as a node numbers its CPUs.
@@ -31,6 +32,7 @@ pub struct Machine {
     pub is_exclusive: bool,
     /// The node is the machine as it is, so the kernel's CPU numbers mean something to users.
     pub is_whole: bool,
+    pub gpus: Gpus,
 }
 
 pub fn boot_id() -> io::Result<String> {
@@ -49,7 +51,9 @@ impl Machine {
         // A guest that may run on more CPUs than it was granted shares them, as under a quota.
         let granted = config.cpus.filter(|_| config.is_guest).map(u64::from);
         let quota = origin::cpu_quota().into_iter().chain(granted).min();
-        Ok(Self::new(cpus.collect(), quota, config.cpus, share, memory_mb))
+        let machine = Self::new(cpus.collect(), quota, config.cpus, share, memory_mb);
+        let gpus = Gpus::detect(share, config.is_guest, |near| machine.own_cpus(near));
+        Ok(Self { gpus, ..machine })
     }
 
     pub fn new(
@@ -74,7 +78,8 @@ impl Machine {
         } else {
             cpus.sort_by_key(|cpu| cpu.id);
         }
-        Self { topology: topology.unwrap_or(flat), memory_mb, cpus, is_exclusive, is_whole }
+        let (topology, gpus) = (topology.unwrap_or(flat), Gpus::default());
+        Self { topology, memory_mb, cpus, is_exclusive, is_whole, gpus }
     }
 
     pub fn cpu(&self, number: u32) -> Cpu {
@@ -83,6 +88,10 @@ impl Machine {
 
     pub fn kernel_cpus(&self, numbers: &IndexSet) -> IndexSet {
         numbers.iter().map(|number| self.cpu(number).id).collect()
+    }
+
+    fn own_cpus(&self, kernel_cpus: &IndexSet) -> IndexSet {
+        (0..self.topology.cpus()).filter(|&cpu| kernel_cpus.contains(self.cpu(cpu).id)).collect()
     }
 
     pub fn facts(
@@ -110,7 +119,7 @@ impl Machine {
             checkpoint_obstacle: criu.as_ref().err().cloned(),
             enforces_memory: cgroups.memory().is_some(),
             network: drover_model::NetworkFacts::default(),
-            gpus: Vec::new(),
+            gpus: self.gpus.found.clone(),
             numa: self.numa(Path::new("/sys/devices/system/node")),
         })
     }

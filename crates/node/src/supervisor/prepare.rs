@@ -26,6 +26,7 @@ pub fn is_needed(assignment: &Assignment) -> bool {
     launch.payload.context.login_environment
         || launch.job.own_checkpoint_dir().is_some()
         || launch.step.spec.task_prolog.is_some()
+        || assignment.gpus.first().is_some_and(|gpus| gpus.report.is_some())
         || launch.step.spec.cpu_bind.as_ref().is_some_and(|bind| bind.verbose)
 }
 
@@ -48,6 +49,9 @@ pub fn and_execute(
     environment.set("SLURM_TASK_PID", std::process::id());
     if launch.step.spec.cpu_bind.as_ref().is_some_and(|bind| bind.verbose) {
         report_binding(assignment, rank, local);
+    }
+    if let Some(line) = assignment.gpus.get(local).and_then(|gpus| gpus.report.as_ref()) {
+        let _ = io::stderr().write_all(line.as_bytes());
     }
     if let Some(directory) = launch.job.own_checkpoint_dir() {
         std::fs::create_dir_all(directory.as_path())

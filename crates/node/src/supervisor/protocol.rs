@@ -170,6 +170,9 @@ pub struct Assignment {
     /// The socket of the job's warden, if the tasks are to run in its sandbox.
     #[n(8)]
     pub warden: Option<Bytes>,
+    /// For each local rank. Empty leaves the variables about GPUs as the user exported them.
+    #[n(9)]
+    pub gpus: Vec<crate::gpu::TaskGpus>,
 }
 
 /// What is the same for every step on a node.

@@ -26,6 +26,9 @@ pub fn of_part(mut environment: Environment, assignment: &Assignment) -> Environ
     if launch.step.key.step != StepId::Batch {
         environment.set("SLURM_UMASK", format_args!("{:04o}", context.umask));
     }
+    if !assignment.gpus.is_empty() {
+        crate::gpu::VARIABLES.into_iter().for_each(|name| environment.remove(name));
+    }
     describe_binding(&mut environment, assignment);
     pmi::variables::of_part(&mut environment, assignment);
     if environment.get("TMPDIR").is_none() {
@@ -45,6 +48,7 @@ pub fn of_task(assignment: &Assignment, rank: u32, local: usize) -> Environment 
     let mut environment = Environment::default();
     environment.set("SLURM_PROCID", rank);
     environment.set("SLURM_LOCALID", local);
+    assignment.gpus.get(local).inspect(|gpus| environment.extend(&gpus.variables));
     pmi::variables::of_task(&mut environment, assignment.launch.step.spec.mpi, rank);
     environment
 }

@@ -87,7 +87,12 @@ fn assemble(rules: &[DeviceRule]) -> Vec<bpf_insn> {
 }
 
 pub fn program(rules: &[DeviceRule]) -> io::Result<Program> {
-    Program::load("drover_devices", Hook::Device, &assemble(rules), c"MIT")
+    named_program("drover_devices", rules)
+}
+
+/// Of several programs on a cgroup, each can deny a device.
+pub fn named_program(name: &str, rules: &[DeviceRule]) -> io::Result<Program> {
+    Program::load(name, Hook::Device, &assemble(rules), c"MIT")
         .map_err(doing("load a cgroup device program"))
 }
 

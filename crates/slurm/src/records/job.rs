@@ -12,7 +12,15 @@ type F = Field<Job>;
 
 pub const JOBS: Table<Job> = Table {
     subject: "job",
-    sections: &[IDENTITY, STATE, TIMES, RESOURCES, ABSENT, job_json::FIELDS],
+    sections: &[
+        IDENTITY,
+        STATE,
+        TIMES,
+        RESOURCES,
+        super::gres::JOB_FIELDS,
+        ABSENT,
+        job_json::FIELDS,
+    ],
 };
 
 #[rustfmt::skip]
@@ -172,7 +180,6 @@ const ABSENT: &[F] = &[
     F::new("Container", "CONTAINER", |_, _| V::NULL).json(Text("container")),
     F::new("ContainerID", "CONTAINERID", |_, _| V::NULL).json(Text("container_id")),
     F::new("CoreSpec", "CORE_SPEC", |_, _| V::NOT_APPLICABLE).letter('X').json(Count("core_spec")),
-    F::new("cpus-per-tres", "CPUS_PER_TRES", |_, _| V::NOT_APPLICABLE).json(Text("cpus_per_tres")),
     F::new("CronJob", "CRON_JOB", |_, _| V::Absent("No")).json(Text("cron")),
     F::new("DelayBoot", "DELAY_BOOT", |_, _| V::Seconds(0)).json(Number("delay_boot")),
     F::new("Extra", "EXTRA", |_, _| V::NULL).json(Text("extra")),
@@ -182,14 +189,12 @@ const ABSENT: &[F] = &[
     F::new("Licenses", "LICENSES", |job, _| facts::licences(job)).letter('W').json(Text("licenses")),
     F::new("LicensesAlloc", "LICENSES_ALLOC", |job, _| job.run().map_or(V::NULL, |_| facts::licences(job))).json(Text("licenses_allocated")),
     F::new("MCSLabel", "MCSLABEL", |_, _| V::NULL).json(Text("mcs_label")),
-    F::new("mem-per-tres", "MEM_PER_TRES", |_, _| V::NOT_APPLICABLE).json(Text("memory_per_tres")),
     F::new("NTPerBoard", "NTASKS_PER_BOARD", |_, _| V::Number(0)).json(Number("tasks_per_board")),
     F::new("Origin", "ORIGIN", |_, _| V::Absent("NA")).json(Text("federation_origin")),
     F::new("OriginRaw", "ORIGIN_RAW", |_, _| V::Absent("NA")),
     F::new("PreemptTime", "PREEMPT_TIME", |_, _| V::NOT_APPLICABLE).json(Number("preempt_time")),
     F::new("Profile", "PROFILE", |_, _| V::Absent("NotSet")),
     F::new("Reboot", "REBOOT", |_, _| V::Number(0)).json(Flag("reboot")),
-    F::new("ReqSwitch", "REQ_SWITCH", |_, _| V::Number(0)).json(Count("required_switches")),
     F::new("Reservation", "RESERVATION", |job, _| V::expression(&job.spec.reservation)).letter('v').json(Text("resv_name")),
     F::new("ResizeTime", "RESIZE_TIME", |_, _| V::NOT_APPLICABLE).json(Number("resize_time")),
     F::new("SchedNodes", "SCHEDNODES", |_, _| V::NULL).letter('Y').json(Text("scheduled_nodes")),
@@ -201,11 +206,5 @@ const ABSENT: &[F] = &[
     F::new("SiblingsViableRaw", "VIABLE_SIBLINGS_RAW", |_, _| V::Absent("NA")),
     F::new("SPerBoard", "SOCKETS_PER_BOARD", |_, _| V::Number(0)).json(Count("sockets_per_board")),
     F::new("system_comment", "SYSTEM_COMMENT", |_, _| V::NULL).json(Text("system_comment")),
-    F::new("tres-bind", "TRES_BIND", |_, _| V::NOT_APPLICABLE).json(Text("tres_bind")),
     F::new("tres-freq", "TRES_FREQ", |_, _| V::NOT_APPLICABLE).json(Text("tres_freq")),
-    F::new("tres-per-job", "TRES_PER_JOB", |_, _| V::NOT_APPLICABLE).json(Text("tres_per_job")),
-    F::new("tres-per-node|gres", "TRES_PER_NODE", |_, _| V::NOT_APPLICABLE).letter('b').json(Text("tres_per_node")),
-    F::new("tres-per-socket", "TRES_PER_SOCKET", |_, _| V::NOT_APPLICABLE).json(Text("tres_per_socket")),
-    F::new("tres-per-task", "TRES_PER_TASK", |_, _| V::NOT_APPLICABLE).json(Text("tres_per_task")),
-    F::new("Wait4Switch", "WAIT4SWITCH", |_, _| V::Seconds(0)).json(Count("maximum_switch_wait_time")),
 ];

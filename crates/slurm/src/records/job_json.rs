@@ -29,7 +29,6 @@ pub const FIELDS: &[F] = &[
         Some(Exclusive::User) => V::word("user"),
     }),
     F::json_only(List("flags"), |_, _| V::BLANK),
-    F::json_only(List("gres_detail"), |_, _| V::BLANK),
     F::json_only(Text("state_description"), |_, _| V::BLANK),
     F::json_only(Text("standard_input"), |job, _| facts::stream_path(job, Stream::In, false)),
     F::json_only(Text("standard_output"), |job, _| facts::stream_path(job, Stream::Out, false)),

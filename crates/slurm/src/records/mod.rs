@@ -5,6 +5,7 @@
 
 pub mod account;
 pub mod account_json;
+pub mod gres;
 pub mod job;
 pub mod job_facts;
 mod job_json;

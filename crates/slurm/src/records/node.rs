@@ -6,8 +6,8 @@ use std::rc::Rc;
 use drover_model::{NodeStatus, Outage, Partition};
 
 use super::node_state::NodeState;
-use super::partition;
 use super::tres::Tres;
+use super::{gres, partition};
 use crate::output::json::Key::{Count, List, Number, Text};
 use crate::output::{Field, Table, Value as V};
 
@@ -59,12 +59,12 @@ impl Group {
     }
 
     pub fn configured(&self) -> Tres {
-        Tres::sum(
-            self.nodes
-                .iter()
-                .map(|node| (node.node.facts.topology.cpus(), node.node.facts.memory_mb)),
-            true,
-        )
+        let sizes = self
+            .nodes
+            .iter()
+            .map(|node| (node.node.facts.topology.cpus(), node.node.facts.memory_mb));
+        Tres::sum(sizes, true)
+            .with_gpus(self.nodes.iter().flat_map(|node| &node.gpus).map(|gpu| &gpu.kind))
     }
 
     /// `4`, or `4+` if some have more.
@@ -159,8 +159,8 @@ pub const SHARED: &[F] = &[
     F::new("Version", "VERSION", |group, _| group.of_first("N/A", |_| V::word(crate::SLURM_VERSION))).letter('v').json(Text("version")),
     F::new("Cluster", "CLUSTER", |_, _| V::NOT_APPLICABLE).letter('V').json(Text("cluster_name")),
     F::new("Extra", "EXTRA", |_, _| V::NULL).json(Text("extra")),
-    F::new("Gres", "GRES", |_, _| V::NULL).letter('G').json(Text("gres")),
-    F::new("GresUsed", "GRES_USED", |_, _| V::NULL).json(Text("gres_used")),
+    F::new("Gres", "GRES", |group, _| group.of_first("(null)", gres::offered)).letter('G').json(Text("gres")),
+    F::new("GresUsed", "GRES_USED", |group, _| group.of_first("(null)", gres::used)).json(Text("gres_used")),
     F::new("Port", "PORT", |_, _| V::Number(0)).json(Count("port")),
     F::new("Reservation", "RESERVATION", |group, _| group.of_first("", |node| V::expression(&node.reservation).or(""))).letter('i').json(Text("reservation")),
 ];
@@ -210,7 +210,8 @@ const DETAIL: &[F] = &[
     F::new("CfgTRES", "", |group, c| Tres { nodes: 0, ..group.configured() }.text(c)).json(Text("tres")),
     F::new("AllocTRES", "", |group, c| {
         let used = Tres::sum(group.nodes.iter().map(|node| (node.allocated_cpus, node.allocated_memory_mb)), false);
-        Tres { nodes: 0, ..used }.text(c)
+        let gpus = group.nodes.iter().flat_map(|node| node.allocated_gpus.iter().filter_map(|index| node.gpus.get(index as usize)));
+        Tres { nodes: 0, ..used }.with_gpus(gpus.map(|gpu| &gpu.kind)).text(c)
     }).json(Text("tres_used")),
     F::json_only(Count("alloc_idle_cpus"), |group, _| V::number(group.cpu_census()[1])),
     F::json_only(Text("drover"), |group, _| group.of_first("", |node| {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use drover_client::JobWithSteps;
 use drover_model::{Job, NodeDistribution, Step, StepId};
 
+use super::gres;
 use super::job_facts as facts;
 use super::tres::Tres;
 use crate::output::json::Key::{Count, List, Minutes, Number, Text};
@@ -81,13 +82,13 @@ const FIELDS: &[F] = &[
         network.map_or(V::NULL, |network| V::word(network.to_string()))
     }).json(Text("network")),
     F::new("ResvPorts|ResvPort", "RESERVED_PORTS", |_, _| V::NULL).json(Text("reserved_ports")),
-    F::new("cpus-per-tres", "CPUS_PER_TRES", |_, _| V::NULL),
-    F::new("mem-per-tres", "MEM_PER_TRES", |_, _| V::NULL),
-    F::new("tres-bind", "TRES_BIND", |_, _| V::NULL),
+    F::new("cpus-per-tres", "CPUS_PER_TRES", |row, _| gres::cpus_per_gpu(&row.step.spec.resources)),
+    F::new("mem-per-tres", "MEM_PER_TRES", |row, _| gres::memory_per_gpu(&row.step.spec.resources)),
+    F::new("tres-bind", "TRES_BIND", |row, _| gres::binding(&row.step.spec.resources)),
     F::new("tres-freq", "TRES_FREQ", |_, _| V::NULL),
-    F::new("tres-per-job|gres", "TRES_PER_JOB", |_, _| V::NULL).letter('b'),
-    F::new("tres-per-node", "TRES_PER_NODE", |_, _| V::NULL),
-    F::new("tres-per-socket", "TRES_PER_SOCKET", |_, _| V::NULL),
-    F::new("tres-per-step", "TRES_PER_STEP", |_, _| V::NULL),
-    F::new("tres-per-task", "TRES_PER_TASK", |_, _| V::NULL),
+    F::new("tres-per-job|gres", "TRES_PER_JOB", |row, _| gres::asked(&row.job.spec.resources.gpus.total)).letter('b'),
+    F::new("tres-per-node", "TRES_PER_NODE", |row, _| gres::asked(&row.step.spec.resources.gpus.per_node)),
+    F::new("tres-per-socket", "TRES_PER_SOCKET", |row, _| gres::asked(&row.step.spec.resources.gpus.per_socket)),
+    F::new("tres-per-step", "TRES_PER_STEP", |row, _| gres::asked(&row.step.spec.resources.gpus.total)),
+    F::new("tres-per-task", "TRES_PER_TASK", |row, _| gres::asked(&row.step.spec.resources.gpus.per_task)),
 ];

@@ -1,15 +1,19 @@
-//! Trackable resources: `cpu=2,mem=1000M,node=1`.
+//! Trackable resources: `cpu=2,mem=1000M,node=1,gres/gpu=1`.
 
-use drover_model::{Job, NodeShare, Step};
+use drover_model::{GpuCount, Job, NodeShare, Step};
 use serde_json::{Value as Json, json};
 
 use crate::output::{Context, Unit, Value, size};
 
-#[derive(Debug, Clone, Copy)]
+/// Among the numbers for what a site adds, after those of the traffic counters.
+const GPU_ID: u16 = 1004;
+
+#[derive(Debug, Clone)]
 pub struct Tres {
     pub cpus: u64,
     pub memory_mb: u64,
     pub nodes: u64,
+    pub gpus: Vec<GpuCount>,
     /// Jobs and partitions are billed by the CPU; steps are not billed.
     pub billed: bool,
 }
@@ -21,13 +25,15 @@ impl Tres {
             cpus: needs.cpus.into(),
             memory_mb: needs.memory_mb,
             nodes: needs.nodes.into(),
+            gpus: job.gpus_requested(),
             billed: true,
         }
     }
 
     pub fn allocated(job: &Job) -> Option<Self> {
         let shares = job.run()?.allocation.iter();
-        Some(Self::sum(shares.map(|share| (share.cpus.len(), share.memory_mb)), true))
+        let sum = Self::sum(shares.map(|share| (share.cpus.len(), share.memory_mb)), true);
+        Some(Self { gpus: GpuCount::held_in(job.allocation()), ..sum })
     }
 
     /// What it has, or else what it waits for.
@@ -43,19 +49,29 @@ impl Tres {
             let of_job = || share(&part.node).map(|position| shares[position].memory_mb);
             (part.cpus.len(), part.memory_mb.or_else(of_job).unwrap_or(0))
         });
-        Self::sum(parts, false)
+        let gpus = step.parts.iter().flat_map(|part| {
+            let held = share(&part.node).into_iter().flat_map(|position| &shares[position].gpus);
+            held.filter(|gpu| part.gpus.contains(gpu.index)).map(|gpu| &gpu.kind)
+        });
+        Self::sum(parts, false).with_gpus(gpus)
+    }
+
+    /// Given the type of each.
+    pub fn with_gpus<'a>(self, kinds: impl Iterator<Item = &'a Option<String>>) -> Self {
+        Self { gpus: GpuCount::tally(kinds.map(|kind| (kind, 1))), ..self }
     }
 
     /// From the CPUs and megabytes of each node.
     pub fn sum(nodes: impl Iterator<Item = (u32, u64)>, billed: bool) -> Self {
-        nodes.fold(Self { cpus: 0, memory_mb: 0, nodes: 0, billed }, |sum, (cpus, memory_mb)| {
-            Self {
+        nodes.fold(
+            Self { cpus: 0, memory_mb: 0, nodes: 0, gpus: Vec::new(), billed },
+            |sum, (cpus, memory_mb)| Self {
                 cpus: sum.cpus + u64::from(cpus),
                 memory_mb: sum.memory_mb.saturating_add(memory_mb),
                 nodes: sum.nodes + 1,
-                billed,
-            }
-        })
+                ..sum
+            },
+        )
     }
 
     /// In the order of `squeue` and `scontrol`.
@@ -66,31 +82,38 @@ impl Tres {
     /// In the order of `sacct`.
     pub fn sorted_text(self, context: &Context) -> Value<'static> {
         let mut words = self.words(context);
-        words.sort();
+        words.sort_by(|left, right| left.split('=').next().cmp(&right.split('=').next()));
         Value::word(words.join(","))
     }
 
     pub fn json(self) -> Json {
-        self.counts().map(|(id, kind, count)| entry(id, kind, count)).collect()
+        self.counts().map(|(id, kind, count)| entry(id, &kind, count)).collect()
     }
 
     fn words(self, context: &Context) -> Vec<String> {
-        let word = |(_, kind, count)| match kind {
+        let word = |(_, kind, count): (u16, String, u64)| match kind.as_str() {
             "mem" => format!("mem={}", size(count, Unit::MEGABYTES, context.sizes)),
             _ => format!("{kind}={count}"),
         };
         self.counts().map(word).collect()
     }
 
-    fn counts(self) -> impl Iterator<Item = (u8, &'static str, u64)> {
+    fn counts(self) -> impl Iterator<Item = (u16, String, u64)> {
+        let gpus = self.gpus.iter().map(|gpus| u64::from(gpus.count)).sum();
+        let by_kind = self.gpus.into_iter().filter_map(|gpus| {
+            Some((GPU_ID, format!("gres/gpu:{}", gpus.kind?), gpus.count.into()))
+        });
         let billing = if self.billed { self.cpus } else { 0 };
         [
             (1, "cpu", self.cpus),
             (2, "mem", self.memory_mb),
             (4, "node", self.nodes),
             (5, "billing", billing),
+            (GPU_ID, "gres/gpu", gpus),
         ]
         .into_iter()
+        .map(|(id, kind, count)| (id, kind.to_owned(), count))
+        .chain(by_kind)
         .filter(|&(.., count)| count > 0)
     }
 }

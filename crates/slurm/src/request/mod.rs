@@ -3,6 +3,7 @@
 
 mod context;
 mod export;
+mod gpu_options;
 mod job_options;
 mod placement;
 pub mod queue;
@@ -24,12 +25,20 @@ use crate::values::{self, Invalid};
 
 pub use context::check_size;
 pub use export::Export;
+pub use gpu_options::drop_inherited_counts;
 pub use job_options::{array, licences, reservation, switch};
 
 /// The status with which Slurm's submitting commands refuse an option.
 pub const MISUSE_STATUS: u8 = 255;
 /// How much of a command line is kept for display.
 const DISPLAYED_BYTES: usize = 64 << 10;
+
+const EXCLUSIVE: [[&str; 2]; 4] = [
+    ["--mem", "--mem-per-cpu"],
+    ["--mem", "--mem-per-gpu"],
+    ["--mem-per-cpu", "--mem-per-gpu"],
+    ["--cpus-per-gpu", "--cpus-per-task"],
+];
 
 /// The settings of a submitting command; `own` holds those that the others lack.
 #[derive(Default)]
@@ -69,8 +78,10 @@ impl<Own: Default + 'static> Request<Own> {
             let typed = |name| {
                 layer.iter().any(|given| given.option.name() == name && is_typed(given.origin))
             };
-            if typed("--mem") && typed("--mem-per-cpu") {
-                return Err(Failure::new("--mem and --mem-per-cpu are mutually exclusive"));
+            if let Some([one, other]) =
+                EXCLUSIVE.iter().find(|pair| pair.iter().all(|name| typed(*name)))
+            {
+                return Err(Failure::new(format!("{one} and {other} are mutually exclusive")));
             }
             grammar.apply(&mut request, layer)?;
             for Given { option, value, origin } in *layer {
@@ -130,6 +141,14 @@ impl<Own> Request<Own> {
                 )));
             }
         }
+        if let Some(bound) = self.spec.resources.switches {
+            let tree = client.cluster()?.settings.switch_tree;
+            if tree.switches.is_empty() {
+                report::warning("--switches has no effect here: no switch tree is configured");
+            } else if bound.wait > Some(tree.max_wait) {
+                report::warning(format!("--switches waits at most {} seconds here", tree.max_wait));
+            }
+        }
         Ok(client)
     }
 
@@ -153,6 +172,13 @@ impl<Own> Request<Own> {
         let mut spec = JobSpec { kind, ..self.spec.clone() };
         if spec.name.is_empty() {
             spec.name = default_name;
+        }
+        let resources = &spec.resources;
+        if self.is_typed("--gpu-bind")
+            && !resources.gpus.wants_any()
+            && resources.exclusive.is_none()
+        {
+            report::warning("--gpu-bind has no effect here: the job asks for no GPUs");
         }
         let immediate = self.gives_up_at_once();
         Submission { spec, array: None, hold: self.hold, payload: None, step: None, immediate }

@@ -1,11 +1,11 @@
 //! Options that say how much a job or step needs, and on which nodes.
 
-use drover_model::{Exclusive, Memory, Resources};
+use drover_model::{Exclusive, Memory, Resources, SwitchBound};
 
-use super::{Request, count, placement, set};
+use super::{Request, count, gpu_options, placement, set};
 use crate::options::{Opt, Value};
 use crate::report;
-use crate::values::{self, Invalid, size};
+use crate::values::{self, Invalid, duration, size};
 
 // One option to a few lines reads better than one argument to a line.
 #[rustfmt::skip]
@@ -18,10 +18,10 @@ impl<Own: 'static> Request<Own> {
             |r, v| set(&mut r.spec.resources.tasks, count(v)?))
             .variables("SLURM_NPROCS SLURM_NTASKS"),
         Opt::<Self>::value("-c --cpus-per-task", "N", "CPUs for each task",
-            |r, v| set(&mut r.spec.resources.cpus_per_task, count(v)?))
+            |r, v| gpu_options::cpus_per_task(&mut r.spec.resources, v))
             .variables("SLURM_CPUS_PER_TASK SRUN_CPUS_PER_TASK"),
-        Opt::<Self>::value("--tres-per-task", "cpu=N", "the same as --cpus-per-task",
-            |r, v| set(&mut r.spec.resources.cpus_per_task, cpus_of_tres(v)?))
+        Opt::<Self>::value("--tres-per-task", "cpu=N,gres/gpu=N", "the same as --cpus-per-task and --gpus-per-task",
+            |r, v| gpu_options::tres_per_task(&mut r.spec.resources, v))
             .variables("SBATCH_TRES_PER_TASK SALLOC_TRES_PER_TASK"),
         Opt::<Self>::value("--ntasks-per-node --tasks-per-node", "N",
             "tasks on each node; with --ntasks, the most",
@@ -88,6 +88,9 @@ impl<Own: 'static> Request<Own> {
             |r, v| node_shape(&mut r.spec.resources, v)),
         Opt::<Self>::value("--tmp", "SIZE", "use only nodes with this much temporary disk",
             |r, v| set(&mut r.spec.resources.tmp_disk_mb, Some(size::megabytes(v.text()?)?))),
+        Opt::<Self>::value("--switches", "N[@TIME]", "rather wait this long than span more leaf switches",
+            |r, v| set(&mut r.spec.resources.switches, Some(switch_bound(v)?)))
+            .variables("SLURM_REQ_SWITCH SBATCH_REQ_SWITCH SALLOC_REQ_SWITCH"),
         Opt::<Self>::flag("--contiguous", "use neighbouring nodes", |r| r.spec.resources.contiguous = true),
         Opt::<Self>::flag("--spread-job", "use as many nodes as the tasks allow",
             |r| r.spec.resources.spread = true)
@@ -102,11 +105,13 @@ fn features(value: Value<'_>) -> Result<Option<String>, Invalid> {
     Ok(Some(value.text()?.to_owned()).filter(|expression| !expression.is_empty()))
 }
 
-fn cpus_of_tres(value: Value<'_>) -> Result<Option<u32>, Invalid> {
-    match value.lowercase()?.split_once(['=', ':']) {
-        Some(("cpu", cpus)) if !cpus.contains(',') => count(Value(cpus.as_bytes())),
-        _ => Err(values::known("Invalid TRES specification", "only cpu=N can be scheduled here")),
-    }
+fn switch_bound(value: Value<'_>) -> Result<SwitchBound, Invalid> {
+    let text = value.text()?;
+    let (leaves, wait) =
+        text.split_once('@').map_or((text, None), |(count, wait)| (count, Some(wait)));
+    let wait = wait.map(duration::seconds).transpose()?;
+    let wait = wait.map(|seconds| seconds.try_into().unwrap_or(u32::MAX));
+    Ok(SwitchBound { leaves: values::count(leaves.trim())?, wait })
 }
 
 fn exclusive(value: Option<Value<'_>>) -> Result<Option<Exclusive>, Invalid> {

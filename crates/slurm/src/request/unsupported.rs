@@ -2,35 +2,18 @@
 
 use super::Request;
 use crate::options::Arity::{Flag, Optional, Required};
-use crate::options::{Opt, Value};
-use crate::values::{self, Invalid};
+use crate::options::Opt;
 
-const NO_GPUS: &str = "GPUs and other generic resources are not scheduled; leave it out, and \
-                       choose nodes with --constraint or --nodelist";
 const NO_CONTAINERS: &str = "start the container from the job, with apptainer or podman";
 const NO_BURST_BUFFERS: &str = "there are no burst buffers; copy the files in the job";
 const NO_SPARE_CORES: &str = "no cores are set aside for the system; ask for fewer CPUs";
-const NO_TOPOLOGY: &str = "the network's layout is not known; choose nodes with --constraint";
+const NO_TOPOLOGY: &str = "nodes are not grouped in blocks; keep them together with --switches";
 const NO_OTHER_USER: &str = "submit as that user, with `sudo -u` or `runuser`";
 
 // One option to a few lines reads better than one argument to a line.
 #[rustfmt::skip]
 impl<Own: 'static> Request<Own> {
     pub const UNSUPPORTED_OPTIONS: &'static [Opt<Self>] = &[
-        Opt::<Self>::value("--gres", "none", "only none, or a count of 0", |_, v| nothing(v))
-            .variables("SLURM_GRES SBATCH_GRES SALLOC_GRES"),
-        Opt::<Self>::value("-G --gpus", "0", "only 0", |_, v| nothing(v))
-            .variables("SLURM_GPUS SBATCH_GPUS SALLOC_GPUS"),
-        Opt::<Self>::value("--gpus-per-node", "0", "only 0", |_, v| nothing(v))
-            .variables("SLURM_GPUS_PER_NODE SBATCH_GPUS_PER_NODE SALLOC_GPUS_PER_NODE"),
-        Opt::<Self>::value("--gpus-per-task", "0", "only 0", |_, v| nothing(v))
-            .variables("SLURM_GPUS_PER_TASK SBATCH_GPUS_PER_TASK SALLOC_GPUS_PER_TASK"),
-        Opt::refused("--gpus-per-socket", Required, NO_GPUS),
-        Opt::refused("--cpus-per-gpu", Required, NO_GPUS)
-            .variables("SLURM_CPUS_PER_GPU SBATCH_CPUS_PER_GPU SALLOC_CPUS_PER_GPU"),
-        Opt::refused("--mem-per-gpu", Required, NO_GPUS)
-            .variables("SLURM_MEM_PER_GPU SBATCH_MEM_PER_GPU SALLOC_MEM_PER_GPU"),
-        Opt::refused("--ntasks-per-gpu", Required, NO_GPUS).variables("SLURM_NTASKS_PER_GPU"),
         Opt::refused("--bb", Required, NO_BURST_BUFFERS)
             .variables("SLURM_BURST_BUFFER SBATCH_BURST_BUFFER SALLOC_BURST_BUFFER"),
         Opt::refused("--bbf", Required, NO_BURST_BUFFERS),
@@ -53,20 +36,11 @@ impl<Own: 'static> Request<Own> {
         Opt::refused("--gid", Required, NO_OTHER_USER),
         Opt::refused("--x11", Optional, "X11 is not forwarded; reach the job's node with `ssh -X`"),
         Opt::advice("-s --oversubscribe", Flag, "jobs never share CPUs; steps do with --overlap"),
-        Opt::advice("--switches", Required, "the network's layout is not known")
-            .variables("SLURM_REQ_SWITCH SBATCH_REQ_SWITCH SALLOC_REQ_SWITCH"),
         Opt::advice("--cpu-freq", Required, "CPU frequencies are left as they are")
             .variables("SLURM_CPU_FREQ_REQ"),
         Opt::advice("--power", Required, "power is not managed"),
         Opt::advice("--mem-bind --mem_bind", Required, "the kernel places memory; numactl can bind it")
             .variables("SLURM_MEM_BIND SBATCH_MEM_BIND SALLOC_MEM_BIND"),
-        Opt::advice("--gpu-bind", Required, "the job has no GPUs")
-            .variables("SLURM_GPU_BIND SBATCH_GPU_BIND SALLOC_GPU_BIND"),
-        Opt::advice("--gpu-freq", Required, "the job has no GPUs")
-            .variables("SLURM_GPU_FREQ SBATCH_GPU_FREQ SALLOC_GPU_FREQ"),
-        Opt::advice("--gres-flags", Required, "the job has no generic resources")
-            .variables("SLURM_GRES_FLAGS SBATCH_GRES_FLAGS SALLOC_GRES_FLAGS"),
-        Opt::advice("--tres-bind", Required, "the job has no generic resources"),
         Opt::advice("--profile", Required, "no profile is recorded; sstat and sacct show usage")
             .variables("SLURM_PROFILE SBATCH_PROFILE SALLOC_PROFILE"),
         Opt::advice("--delay-boot", Required, "nodes are not rebooted for jobs")
@@ -74,14 +48,4 @@ impl<Own: 'static> Request<Own> {
         Opt::advice("--oom-kill-step", Optional, "`srun --kill-on-bad-exit` ends a step when a task dies"),
         Opt::advice("--stepmgr", Flag, "the controller manages every step"),
     ];
-}
-
-/// Accepts a request for generic resources only if it asks for none.
-fn nothing(value: Value<'_>) -> Result<(), Invalid> {
-    let is_none =
-        |item: &str| item.eq_ignore_ascii_case("none") || item.rsplit(':').next() == Some("0");
-    if value.list()?.all(is_none) {
-        return Ok(());
-    }
-    Err(values::known("Invalid generic resource (gres) specification", NO_GPUS))
 }

@@ -18,7 +18,6 @@ const FIXED: &[(&str, &str)] = &[
     ("DependencyParameters", "(null)"),
     ("EnforcePartLimits", "ALL"),
     ("FirstJobId", "1"),
-    ("GresTypes", "(null)"),
     ("JobFileAppend", "0"),
     ("JobRequeue", "1"),
     ("KillOnBadExit", "0"),
@@ -36,7 +35,6 @@ const FIXED: &[(&str, &str)] = &[
     ("SLURM_VERSION", crate::SLURM_VERSION),
     ("SwitchType", "switch/vxlan"),
     ("TaskPlugin", "task/affinity"),
-    ("TopologyPlugin", "topology/flat"),
     ("WaitTime", "0 sec"),
 ];
 
@@ -52,6 +50,8 @@ fn entries(cluster: &ClusterStatus, context: &Context) -> Vec<(&'static str, Str
     };
     let program =
         |path: &Option<Bytes>| path.as_ref().map_or("(null)".to_owned(), Bytes::to_string);
+    let has_gpus = nodes.iter().any(|status| !status.gpus.is_empty());
+    let layout = if settings.switch_tree.switches.is_empty() { "flat" } else { "tree" };
     let mut entries = vec![
         ("BOOT_TIME", Value::Time(controller.started).to_text(context)),
         (
@@ -76,6 +76,8 @@ fn entries(cluster: &ClusterStatus, context: &Context) -> Vec<(&'static str, Str
         ("DROVER_VERSION", controller.version.clone()),
         ("JobAcctGatherType", format!("jobacct_gather/{}", kind.trim_end_matches("proc"))),
         ("Epilog", program(&settings.scripts.epilog)),
+        ("GresTypes", if has_gpus { "gpu" } else { "(null)" }.to_owned()),
+        ("TopologyPlugin", format!("topology/{layout}")),
         ("HealthCheckInterval", format!("{} sec", settings.scripts.health_check_interval)),
         ("HealthCheckProgram", program(&settings.scripts.health_check)),
         ("Prolog", program(&settings.scripts.prolog)),
@@ -100,8 +102,9 @@ fn entries(cluster: &ClusterStatus, context: &Context) -> Vec<(&'static str, Str
         ("UnkillableStepTimeout", format!("{} sec", settings.unkillable_wait)),
     ];
     entries.extend(FIXED.iter().map(|&(key, value)| (key, value.to_owned())));
-    entries
-        .extend(super::traffic::entries(&settings.traffic, "cpu,mem,node,billing,fs/disk,pages"));
+    let tracked =
+        format!("cpu,mem,node,billing,fs/disk,pages{}", if has_gpus { ",gres/gpu" } else { "" });
+    entries.extend(super::traffic::entries(&settings.traffic, &tracked));
     entries.sort_by_cached_key(|(key, _)| key.to_ascii_lowercase());
     entries
 }

@@ -9,6 +9,7 @@ mod prompt;
 mod reserve;
 mod show;
 mod show_reserved;
+mod topology;
 mod traffic;
 mod update;
 mod update_job;

@@ -10,6 +10,7 @@ use super::{Session, assignment, config, hosts, keyword, usage};
 use crate::failure::Failure;
 use crate::options::Value;
 use crate::output::{self, Context, Stdout, Table, Template, json};
+use crate::records::gres;
 use crate::records::job::JOBS;
 use crate::records::node::{Group, NODES};
 use crate::records::partition::{self, PARTITIONS};
@@ -36,7 +37,7 @@ const ENTITIES: &[(&str, usize, Entity)] = &[
     ("reservations", 1, super::show_reserved::reservations),
     ("reservationname", 1, super::show_reserved::reservations),
     ("licenses", 1, super::show_reserved::licences),
-    ("topology", 1, |session, out, ids| none_of(session, out, ids, "topology", "No topology information available")),
+    ("topology", 1, super::topology::show),
 ];
 
 pub fn run(session: &mut Session, out: &mut Stdout, words: &[Bytes]) -> Result<(), Failure> {
@@ -92,9 +93,17 @@ Command={Command}
 WorkDir={WorkDir}
 ?AdminComment={admin_comment}
 ?Comment={Comment}
+?Switches={ReqSwitch}@{Wait4Switch}
 ?StdErr={STDERR}
 ?StdIn={STDIN}
 ?StdOut={STDOUT}
+?CpusPerTres={cpus-per-tres}
+?MemPerTres={mem-per-tres}
+?TresBind={tres-bind}
+?TresPerJob={tres-per-job}
+?TresPerNode={tres-per-node}
+?TresPerSocket={tres-per-socket}
+?TresPerTask={tres-per-task}
 ?MailUser={MailUser} MailType={MailType}";
 
 const STEP: &str = "StepId={StepID} UserId={UserID} StartTime={StartTime} TimeLimit={TimeLimit}
@@ -103,13 +112,18 @@ Nodes={NumNodes} CPUs={NumCPUs} Tasks={NumTasks} Name={Name} Network={Network}
 TRES={tres-alloc}
 ResvPorts={ResvPorts}
 CPUFreqReq=Default Dist={Dist}
-SrunHost:Pid={SrunHost}:0";
+SrunHost:Pid={SrunHost}:0
+?TresBind={tres-bind}
+?TresPerStep={tres-per-step}
+?TresPerNode={tres-per-node}
+?TresPerTask={tres-per-task}";
 
 const NODE: &str = "NodeName={NodeList} Arch={Arch} CoresPerSocket={Cores}
 CPUAlloc={CPUAlloc} CPUEfctv={CPUEfctv} CPUTot={CPUs} CPULoad={CPUsLoad}
 AvailableFeatures={Features}
 ActiveFeatures={features_act}
 Gres={Gres}
+?GresUsed={GresUsed}
 NodeAddr={NodeAddr} NodeHostName={NodeHost} Version={Version}
 OS={OS}
 RealMemory={Memory} AllocMem={AllocMem} FreeMem={FreeMem} Sockets={Sockets} Boards={Boards}
@@ -170,7 +184,7 @@ fn jobs(session: &Session, out: &mut Stdout, ids: &[Bytes]) -> Result<(), Failur
     for job in entries.iter().map(|entry| &entry.job) {
         let mut lines = start.lines(job, &context);
         if session.details {
-            lines.extend(shares(job));
+            lines.extend(shares(job, &context));
         }
         lines.extend(end.lines(job, &context));
         start.write_lines(out, &lines)?;
@@ -178,20 +192,22 @@ fn jobs(session: &Session, out: &mut Stdout, ids: &[Bytes]) -> Result<(), Failur
     Ok(())
 }
 
-/// One line for each run of nodes on which the job has the same CPUs and memory.
-fn shares(job: &Job) -> Vec<String> {
+/// One line for each run of nodes on which the job has the same CPUs, memory and GPUs.
+fn shares(job: &Job, context: &Context) -> Vec<String> {
     let alike = |left: &NodeShare, right: &NodeShare| {
-        left.cpus == right.cpus && left.memory_mb == right.memory_mb
+        left.cpus == right.cpus && left.memory_mb == right.memory_mb && left.gpus == right.gpus
     };
     let line = |shares: &[NodeShare]| {
         let nodes = hostlist::compress(shares.iter().map(|share| &share.node));
         format!(
-            "  Nodes={nodes} CPU_IDs={} Mem={} GRES=",
+            "  Nodes={nodes} CPU_IDs={} Mem={} GRES={}",
             shares[0].cpus.ranges(),
-            shares[0].memory_mb
+            shares[0].memory_mb,
+            gres::held(&shares[0])
         )
     };
-    let heading = job.run().map(|_| "JOB_GRES=(null)".to_owned());
+    let heading =
+        job.run().map(|_| format!("JOB_GRES={}", gres::held_in_all(job).to_text(context)));
     heading.into_iter().chain(job.allocation().chunk_by(alike).map(line)).collect()
 }
 

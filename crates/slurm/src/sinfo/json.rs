@@ -1,9 +1,11 @@
 //! A row of `sinfo` as `--json` nests it.
 
+use drover_model::NodeStatus;
 use serde_json::{Value as Json, json};
 
-use crate::output::Context;
 use crate::output::json::{number, record};
+use crate::output::{Context, Value};
+use crate::records::gres;
 use crate::records::node::{self, Group, Quantity};
 use crate::records::partition::PARTITIONS;
 
@@ -15,6 +17,9 @@ pub fn group(group: &Group, partition: &Group, context: &Context) -> Json {
     let census = |[allocated, idle, other, total]: node::Census| json!({"allocated": allocated, "idle": idle, "other": other, "total": total});
     let first = group.nodes.first();
     let features = first.map(|node| node.features.join(",")).unwrap_or_default();
+    let gres = |read: fn(&NodeStatus) -> Value<'static>| {
+        first.map(|node| read(node).or("").to_text(context)).unwrap_or_default()
+    };
     let outage = group.outage();
     let free = group.range(node::FREE_MEMORY);
     let megabytes = |count: Option<u64>| number(count.and_then(|count| count.try_into().ok()));
@@ -33,7 +38,7 @@ pub fn group(group: &Group, partition: &Group, context: &Context) -> Json {
         "memory": range(node::MEMORY),
         "weight": range(node::WEIGHT),
         "features": {"total": features, "active": features},
-        "gres": {"total": "", "used": ""},
+        "gres": {"total": gres(gres::offered), "used": gres(gres::used)},
         "cluster": context.cluster,
         "comment": String::from_utf8_lossy(comment),
         "extra": "",

@@ -55,7 +55,8 @@ pub const GRAMMAR: Grammar<Request> = Grammar {
         Section { title: "Waiting", options: Request::WAITING_OPTIONS },
         Section { title: "Choice of nodes, for a new job", options: Request::NODE_OPTIONS },
         Section { title: "Queueing and labels, for a new job", options: Request::JOB_OPTIONS },
-        Section { title: "Generic resources", options: Request::UNSUPPORTED_OPTIONS },
+        Section { title: "GPUs", options: Request::GPU_OPTIONS },
+        Section { title: "Unsupported", options: Request::UNSUPPORTED_OPTIONS },
     ],
     operands: Operands::EndOptions,
     reads_variable: |name| name.starts_with("SLURM_") || name.starts_with("SRUN_"),
@@ -124,7 +125,7 @@ const OPTIONS: &[Entry] = &[
     Entry::refused("--het-group", Required, "there are no heterogeneous jobs; use --multi-prog"),
     Entry::refused("-Z --no-allocate", Flag, "every step needs a job; name the nodes with --nodelist"),
     Entry::refused("--wait-for-children", Flag, "let each task `wait` for its own children"),
-    Entry::advice("--accel-bind", Required, "the job has no GPUs"),
+    Entry::advice("--accel-bind", Required, "bind tasks to GPUs with --gpu-bind=closest"),
     Entry::advice("--msg-timeout", Required, "srun waits for as long as its step lives"),
     Entry::advice("--slurmd-debug", Required, "nodes write their own logs"),
     Entry::advice("-T --threads", Required, "the nodes pass a launch on themselves")

@@ -4,8 +4,8 @@
 //! contradicts what the user typed, it gives way.
 
 use drover_model::{
-    BindTarget, Bytes, CpuBind, JobRef, Memory, Mpi, NodeCount, NodeDistribution, Resources, Stdio,
-    StepSpec,
+    BindTarget, Bytes, CpuBind, GpuBind, GpuRequest, GpuTarget, JobRef, Memory, Mpi, NodeCount,
+    NodeDistribution, Resources, Stdio, StepSpec,
 };
 
 use super::options::Request;
@@ -23,6 +23,12 @@ const INHERITED: &[&str] = &[
     "--threads-per-core",
     "--mem",
     "--mem-per-cpu",
+    "--gpus-per-node",
+    "--gpus-per-task",
+    "--ntasks-per-gpu",
+    "--cpus-per-gpu",
+    "--mem-per-gpu",
+    "--gpu-bind",
     "--overcommit",
     "--distribution",
 ];
@@ -35,6 +41,7 @@ pub fn drop_foreign_variables(variables: &mut Vec<Given<Request>>, typed: &[Give
         str::from_utf8(given.value.as_ref()?).ok()?.parse::<JobRef>().ok()
     };
     let (enclosing, named) = (job_in(variables), job_in(typed));
+    request::drop_inherited_counts(variables, typed, enclosing.is_some() || named.is_some());
     let Some(enclosing) = enclosing else { return };
     let is_other_job = named.is_some_and(|named| named != enclosing);
     variables.retain(|given| {
@@ -68,7 +75,8 @@ pub fn within_job(request: &mut Request, name: Bytes, stdio: Stdio) -> StepSpec 
     drop_impossible_tasks_per_node(request);
     let mut resources = request.spec.resources.clone();
     let exclusive = resources.exclusive.take().is_some();
-    let exact = request.own.exact.unwrap_or(exclusive || resources.cpus_per_task.is_some());
+    let counts_cpus = resources.cpus_per_task.or(resources.gpus.cpus_per_gpu).is_some();
+    let exact = request.own.exact.unwrap_or(exclusive || counts_cpus);
     // Whoever names each rank's node is taken at their word, however few CPUs the job has there.
     let order = resources.distribution.as_ref().map(|order| &order.nodes);
     resources.overcommit |= !exact && matches!(order, Some(NodeDistribution::Arbitrary(_)));
@@ -80,6 +88,8 @@ pub fn within_job(request: &mut Request, name: Bytes, stdio: Stdio) -> StepSpec 
         (spec.exact, spec.overlap) = (false, true);
         spec.resources.memory = Some(Memory::PerNode(0));
         spec.resources.cpus_per_task = None;
+        let unbound = GpuBind { to: Some(GpuTarget::Nothing), verbose: false };
+        spec.resources.gpus = GpuRequest { bind: Some(unbound), ..GpuRequest::default() };
         spec.mpi = Mpi::None;
         spec.cpu_bind = Some(CpuBind { to: Some(BindTarget::Nothing), verbose: false });
     }

@@ -110,6 +110,7 @@ impl Node {
         self.lease.set_length(lease);
         self.scripts.settings = scripts;
         self.interconnect.settings = welcome.traffic;
+        self.machine.gpus.offered = welcome.gpus;
         self.site = Site { cluster_name, kill_wait, unkillable_wait, ..self.site.clone() };
         self.is_welcome = true;
         self.ledger.steps().keys().for_each(|&step| self.report_if_ended(step));

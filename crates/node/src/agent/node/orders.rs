@@ -114,11 +114,13 @@ impl Node {
                 .map_err(|error| format!("Could not make the job's sandbox: {error}"))
         });
         let (prepared, warden) = (warden.clone().map(drop), warden.unwrap_or_default());
-        let (bindings, obstacle) =
-            match prepared.and_then(|()| binding::plan(&self.machine, &launch)) {
-                Ok(bindings) => (bindings, None),
-                Err(obstacle) => (Vec::new(), Some(obstacle)),
-            };
+        let planned = prepared.and_then(|()| {
+            let cpus = binding::plan(&self.machine, &launch)?;
+            let cgroups = self.ledger.cgroups_of(step.run);
+            Ok((binding::plan_gpus(&self.machine, &launch, &cpus, cgroups.unified())?, cpus))
+        });
+        let obstacle = planned.as_ref().err().cloned();
+        let (gpus, bindings) = planned.unwrap_or_default();
         // If we die after this, the next agent finds a step with no process. The other order
         // could leave a process that nobody knows about.
         self.ledger.record(Entry::Step(
@@ -138,6 +140,7 @@ impl Node {
             site,
             cgroups,
             bindings,
+            gpus,
             obstacle,
             lease: self.lease.for_new_step(),
             pmix_port: None,
@@ -171,6 +174,7 @@ impl Node {
                 .filter(|_| self.machine.is_exclusive)
                 .map(|share| self.machine.kernel_cpus(&share.cpus)),
         })?;
+        self.machine.gpus.confine(share, self.ledger.cgroups_of(run).unified())?;
         self.prepared.insert(run);
         Ok(())
     }
