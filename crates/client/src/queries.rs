@@ -1,6 +1,8 @@
 //! Typed forms of the calls that several commands make.
 
-use drover_model::{Job, JobAction, JobFilter, JobRef, Refusal, Step};
+use std::collections::HashMap;
+
+use drover_model::{Job, JobAction, JobFilter, JobRef, JobState, Refusal, Step};
 use drover_wire::call::{ClusterStatus, History, Listing, Reply, Request, Row};
 
 use crate::{Client, Error};
@@ -22,6 +24,25 @@ impl Client {
     /// Waiting, running and recently finished jobs, in order of id.
     pub fn jobs(&self, filter: JobFilter) -> Result<Vec<Job>, Error> {
         Ok(self.list(filter, None, false)?.into_iter().map(|entry| entry.job).collect())
+    }
+
+    /// Tells each waiting job when and where the scheduler expects it to start.
+    pub fn add_estimates<'a>(&self, jobs: impl Iterator<Item = &'a mut Job>) -> Result<(), Error> {
+        let mut queued =
+            jobs.filter(|job| job.waiting().is_some() && job.eligible.is_some()).peekable();
+        if queued.peek().is_none() {
+            return Ok(());
+        }
+        let Reply::Estimates(estimates) = self.call(Request::Estimates)? else {
+            return Err(Error::UnexpectedReply);
+        };
+        let estimates: HashMap<_, _> = estimates.into_iter().collect();
+        for job in queued {
+            if let JobState::Pending(waiting) = &mut job.state {
+                waiting.estimate = estimates.get(&job.id).cloned().map(Box::new);
+            }
+        }
+        Ok(())
     }
 
     /// Gathers every page of a [`Listing`].

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use drover_model::{
-    NetworkSettings, NodeGroup, NodeName, Partition, Settings, SiteScripts, SwitchTree, TimeLimit,
-    hostlist, limits,
+    NetworkSettings, NodeGroup, NodeName, Partition, PartitionPreemption, PreemptMode, Settings,
+    SiteScripts, SwitchTree, TimeLimit, hostlist, limits,
 };
 use serde::Deserialize;
 use toml::Spanned;
@@ -14,7 +14,8 @@ use crate::gpus::{self, ForEachGpu};
 use crate::switches::{self, SwitchEntry};
 use crate::values::{
     Adapters, Address, Count, Directory, Features, Gpus, Hostlist, Lifetime, Limit, Megabytes,
-    Name, Network, Period, Port, Program, State, TunnelPort, Uid, Wait, Weight, Windows,
+    Name, Network, Period, Port, Preempting, Program, State, Tier, TunnelPort, Uid, Wait, Weight,
+    Windows,
 };
 use crate::{Host, Mistake};
 
@@ -59,6 +60,8 @@ pub struct File {
     #[serde(default)]
     traffic: crate::traffic::TrafficTable,
     #[serde(default)]
+    scheduling: crate::scheduling::SchedulingTable,
+    #[serde(default)]
     priority: crate::priority::PriorityTable,
 }
 
@@ -72,6 +75,9 @@ struct PartitionEntry {
     max_time: Option<Limit>,
     default_time: Option<Spanned<Limit>>,
     max_nodes: Option<Count>,
+    priority_tier: Option<Tier>,
+    preempt_mode: Option<Preempting>,
+    grace_time: Option<Wait>,
     priority_factor: Option<Weight>,
     qos: Option<Name>,
     network: Option<Network>,
@@ -176,6 +182,7 @@ impl File {
             min_job_age: seconds(self.min_job_age, defaults.min_job_age),
             mail_program: path(self.mail_program),
             traffic: self.traffic.settings()?,
+            scheduling: self.scheduling.settings(),
             priority: self.priority.settings(),
             lease: period(self.lease, defaults.lease),
             licences: self.licences.map(|licences| licences.0).unwrap_or_default(),
@@ -249,6 +256,11 @@ fn partitions(
             name: name.clone(),
             nodes: entry.nodes.as_ref().map(|list| lists.expand(list)).transpose()?,
             is_default: index == default,
+            preemption: PartitionPreemption {
+                tier: entry.priority_tier.as_ref().map_or(1, |tier| tier.0),
+                mode: entry.preempt_mode.as_ref().map_or(PreemptMode::Off, |mode| mode.0),
+                grace_time: entry.grace_time.as_ref().map_or(0, |wait| wait.0),
+            },
             state: entry.state.as_ref().map(|state| state.0).unwrap_or_default(),
             max_time,
             default_time: entry.default_time.as_ref().map(|limit| limit.get_ref().0),

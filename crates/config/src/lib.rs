@@ -7,6 +7,7 @@ mod gpus;
 mod host;
 mod licences;
 mod priority;
+mod scheduling;
 mod switches;
 mod traffic;
 mod values;

@@ -70,6 +70,9 @@ scalars! {
         port.ok_or_else(|| "write a port from 1 to 65535".to_owned())
     };
     Gpus(Vec<drover_model::Gpu>) = drover_model::Gpu::declared;
+    Policy(drover_model::SchedulingPolicy) = str::parse;
+    Preempting(drover_model::PreemptMode) = str::parse;
+    Tier(u16) = |text| text.parse().map_err(|_| "write a whole number from 0 to 65535".to_owned());
     Name(String) = name;
     Weight(u32) = |text| text.parse().map_err(|_| "write a whole number, 0 or more".to_owned());
     Count(u32) = |text| {

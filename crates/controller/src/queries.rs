@@ -3,7 +3,7 @@
 use drover_core::Caller;
 use drover_model::{
     Job, JobFilter, JobId, JobRef, NodeName, NodeStatus, Outcome, PartProblem, Program, Refusal,
-    RefusalKind, RunId, Step, StepKey, StepPart,
+    RefusalKind, RunId, Step, StepKey, StepPart, WaitReason,
 };
 use drover_store::{Entry, Window};
 use drover_wire::call::{
@@ -41,6 +41,12 @@ impl Engine {
             Request::Switch => Ok(Reply::Switch(self.cluster.switch_statuses().collect())),
             Request::Accounts { with_shares } => Ok(self.accounts(with_shares)),
             Request::Priorities(first) => Ok(self.priorities(first)),
+            Request::Estimates => {
+                let estimates = self.cluster.estimates().iter();
+                Ok(Reply::Estimates(
+                    estimates.map(|(&id, estimate)| (id, estimate.clone())).collect(),
+                ))
+            }
             Request::Script(job) => self.script(caller, &job),
             Request::Explain(job) => self.explain(&job),
             Request::Route(step) => self.route(caller, self.present_key(step)),
@@ -177,7 +183,7 @@ impl Engine {
         }
     }
 
-    fn explain(&self, reference: &JobRef) -> Result<Reply, Refusal> {
+    fn explain(&mut self, reference: &JobRef) -> Result<Reply, Refusal> {
         // What still waits or went wrong is what the user is asking about.
         let went_well =
             |job: &Job| job.ending().is_some_and(|ending| ending.outcome == Outcome::Completed);
@@ -211,7 +217,7 @@ impl Engine {
             .map_err(unreadable)
     }
 
-    fn explanation(&self, job: Job) -> Result<Explanation, drover_store::Error> {
+    fn explanation(&mut self, job: Job) -> Result<Explanation, drover_store::Error> {
         let mut steps = Vec::new();
         self.store.visit_steps(job.run_id(), None, |step| {
             steps.extend(
@@ -222,10 +228,25 @@ impl Engine {
             );
             steps.len() < EXPLAINED
         })?;
-        let in_the_way = job.waiting().map_or(Vec::new(), |_| {
-            self.cluster.jobs_in_the_way(&job).take(EXPLAINED).cloned().collect()
-        });
-        Ok(Explanation { events: self.store.events(job.id)?, in_the_way, steps, job })
+        let outlook = self.cluster.outlook(job.id);
+        let (named, out) = match job.waiting().map(|waiting| &waiting.reason) {
+            Some(WaitReason::Limit(reached)) => (&reached.jobs[..], &[][..]),
+            Some(WaitReason::NodesUnavailable(nodes)) => (&[][..], &nodes[..]),
+            _ => (&outlook.in_the_way[..], &[][..]),
+        };
+        let in_the_way = named.iter().filter_map(|&id| self.cluster.job(id)).cloned().collect();
+        let outage = |name: &NodeName| {
+            (name.clone(), self.cluster.node(name).and_then(|node| node.outage.clone()))
+        };
+        let outages = out.iter().take(EXPLAINED).map(outage).collect();
+        Ok(Explanation {
+            events: self.store.events(job.id)?,
+            in_the_way,
+            steps,
+            outlook,
+            outages,
+            job,
+        })
     }
 
     /// One node of a step, for another node of the same step.

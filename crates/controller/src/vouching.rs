@@ -31,6 +31,7 @@ fn is_public(request: &Request) -> bool {
             | Request::Explain(_)
             | Request::Wait(_)
             | Request::Switch
+            | Request::Estimates
     )
 }
 

@@ -1,5 +1,7 @@
 //! The whole state, and the entry points that concern all of it.
 
+use std::collections::VecDeque;
+
 use drover_model::{
     Event, EventKind, Job, JobId, Node, Refusal, RefusalKind, RunId, Settings, Step, Timestamp,
 };
@@ -10,7 +12,7 @@ use crate::checkpoint::CheckpointTable;
 use crate::job::JobTable;
 use crate::node::NodeTable;
 use crate::reservation::ReservationTable;
-use crate::schedule::{FirstComeFirstServed, Scheduler};
+use crate::schedule::Scheduler;
 use crate::step::StepTable;
 use crate::switch::Ledger;
 
@@ -23,6 +25,8 @@ pub struct Cluster {
     pub(crate) reservations: ReservationTable,
     pub(crate) checkpoints: CheckpointTable,
     pub(crate) scheduler: Scheduler,
+    /// Jobs that have started or finished, whose dependents are being told.
+    pub(crate) news: VecDeque<JobId>,
     pub(crate) outbox: Outbox,
     /// The time of the command in hand.
     pub(crate) now: Timestamp,
@@ -76,9 +80,10 @@ impl Cluster {
         let mut cluster = Self {
             nodes: NodeTable::restore(records.nodes, &settings),
             checkpoints: CheckpointTable::restore(records.checkpoints, |id| jobs.get(id).is_some()),
+            scheduler: Scheduler::restore(&jobs),
             jobs,
             steps: StepTable::restore(records.steps),
-            scheduler: Scheduler::new(Box::new(FirstComeFirstServed)),
+            news: VecDeque::new(),
             ledger: Ledger::new(now),
             reservations: ReservationTable::restore(records.reservations),
             outbox: Outbox::default(),
@@ -124,6 +129,7 @@ impl Cluster {
             saving,
             self.jobs.next_deadline(),
             self.reservations.next_expiry(),
+            self.scheduler.next_deadline(),
             self.steps.next_deadline(),
             forgetting,
         ]

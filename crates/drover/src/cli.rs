@@ -93,6 +93,8 @@ enum Command {
         #[command(flatten)]
         options: checkpoints::ListOptions,
     },
+    /// Run a log of jobs through the scheduler, to try a policy
+    Replay(crate::replay::Options),
     /// Say what this machine can and cannot do, and the remedy
     Doctor(HostFile),
     /// Run a cluster's controller in the foreground
@@ -270,6 +272,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             status::print(&place.site_door()?.map_or_else(|| place.private.socket(), Ok)?, json)?
         }
         Command::Switch { place, json } => switch::print(&place.client()?, json)?,
+        Command::Replay(options) => crate::replay::run(&options)?,
         Command::Why { place, job } => why::print(&place.client()?, job)?,
         Command::Net { place, options } => net::print(&place.client()?, options)?,
         Command::Migrate { place, options } => checkpoints::migrate(&place.client()?, &options)?,

@@ -9,6 +9,7 @@ mod local;
 mod nest;
 mod net;
 mod output;
+mod replay;
 mod site;
 mod status;
 mod switch;

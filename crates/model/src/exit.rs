@@ -82,6 +82,11 @@ pub enum Outcome {
     },
     #[n(11)]
     Requeued,
+    #[n(12)]
+    Preempted {
+        #[n(0)]
+        by: crate::JobId,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -146,6 +151,8 @@ pub enum StateCode {
     Deadline,
     #[n(11)]
     Requeued,
+    #[n(12)]
+    Preempted,
 }
 
 impl StateCode {
@@ -163,6 +170,7 @@ impl StateCode {
             Self::OutOfMemory => "OUT_OF_MEMORY",
             Self::Deadline => "DEADLINE",
             Self::Requeued => "REQUEUED",
+            Self::Preempted => "PREEMPTED",
         }
     }
 }
@@ -184,6 +192,7 @@ impl Outcome {
             Self::OutOfMemory { .. } => StateCode::OutOfMemory,
             Self::NodeFailed { .. } => StateCode::NodeFail,
             Self::Requeued => StateCode::Requeued,
+            Self::Preempted { .. } => StateCode::Preempted,
         }
     }
 }

@@ -135,6 +135,9 @@ pub struct Waiting {
     /// The positions of the conditions that name a whole array. Also worked out for each reply.
     #[n(4)]
     pub on_arrays: Vec<u32>,
+    /// Filled in only by a command that has asked for estimates.
+    #[n(5)]
+    pub estimate: Option<Box<crate::Estimate>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -213,6 +216,9 @@ pub enum WaitReason {
     /// It would pass a limit of its association, QOS or partition.
     #[n(17)]
     Limit(#[n(0)] Box<crate::LimitReached>),
+    /// Running jobs are making room for it.
+    #[n(18)]
+    Preempting,
 }
 
 /// An attempt that has been given nodes.
@@ -257,6 +263,10 @@ pub struct Run {
     pub transfers_started: u32,
     #[n(14)]
     pub network: Option<Shared<crate::NetworkTable>>,
+    #[n(15)]
+    pub preemption: Option<crate::Preemption>,
+    #[n(16)]
+    pub gap: Option<crate::Gap>,
 }
 
 /// One line of a job's history.
@@ -348,6 +358,18 @@ pub enum EventKind {
         #[n(0)]
         restarts: u32,
     },
+    /// It was chosen to make room for that job.
+    #[n(16)]
+    Preempted {
+        #[n(0)]
+        by: JobId,
+    },
+    /// It goes on after being suspended by preemption.
+    #[n(17)]
+    PreemptionOver,
+    /// The gap that it filled was about to close.
+    #[n(18)]
+    GapClosed,
 }
 
 impl Job {

@@ -63,7 +63,7 @@ impl fmt::Display for NodeName {
 
 /// A node's CPUs are numbered from 0 by socket, then core, then thread. Its agent maps these
 /// numbers to the kernel's.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode, CborLen)]
 pub struct Topology {
     #[n(0)]
     pub sockets: u32,
@@ -84,7 +84,7 @@ impl Topology {
 }
 
 /// What an agent reports about its machine.
-#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode, CborLen)]
 pub struct NodeFacts {
     /// The machine's host name, which several nodes may share.
     #[n(0)]

@@ -52,6 +52,8 @@ pub struct Settings {
     pub licences: Vec<crate::Licence>,
     #[n(17)]
     pub priority: crate::PrioritySettings,
+    #[n(18)]
+    pub scheduling: crate::SchedulingSettings,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -83,6 +85,8 @@ pub struct Partition {
     /// The QOS whose limits bind all of its jobs.
     #[n(10)]
     pub qos: Option<String>,
+    #[n(11)]
+    pub preemption: crate::PartitionPreemption,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -127,6 +131,7 @@ impl Partition {
             name: name.to_owned(),
             nodes: None,
             is_default: false,
+            preemption: crate::PartitionPreemption::default(),
             state: PartitionState::Up,
             max_time: TimeLimit::Unlimited,
             default_time: None,
@@ -147,6 +152,7 @@ impl Default for Settings {
             node_groups: Vec::new(),
             default_memory_per_cpu_mb: None,
             kill_wait: 30,
+            scheduling: crate::SchedulingSettings::default(),
             unkillable_wait: 60,
             min_job_age: 300,
             mail_program: None,

@@ -202,4 +202,10 @@ pub enum PartitionChange {
     PriorityFactor(#[n(0)] u32),
     #[n(7)]
     Qos(#[n(0)] Option<String>),
+    #[n(8)]
+    PriorityTier(#[n(0)] u16),
+    #[n(9)]
+    PreemptMode(#[n(0)] crate::PreemptMode),
+    #[n(10)]
+    GraceTime(#[n(0)] u32),
 }

@@ -16,6 +16,8 @@ fn job(cpus: &[u32], resources: Resources) -> Job {
         topology: Topology { sockets: 1, cores_per_socket: 4, threads_per_core: 1 },
     };
     let run = Run {
+        gap: None,
+        preemption: None,
         started: Timestamp::from_seconds(100),
         partition: "main".to_owned(),
         allocation: cpus.iter().zip(1..).map(share).collect(),

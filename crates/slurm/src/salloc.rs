@@ -209,6 +209,9 @@ fn revocation(session: &mut Session) -> Option<String> {
                 "Job {} has exceeded its time limit and its allocation has been revoked.",
                 job.id
             ),
+            Outcome::Preempted { by } => {
+                format!("Job allocation {} has been revoked: job {by} preempted it.", job.id)
+            }
             Outcome::NodeFailed { node } => {
                 format!("Job allocation {} has been revoked: node {node} failed.", job.id)
             }

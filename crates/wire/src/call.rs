@@ -150,6 +150,9 @@ pub enum Request {
     /// Answered with `Reserved`.
     #[n(26)]
     Reserve(#[n(0)] Box<drover_model::ReservationRequest>),
+    /// Answered with `Estimates`.
+    #[n(27)]
+    Estimates,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -350,6 +353,9 @@ pub enum Reply {
     /// The name of the reservation that was made, changed or deleted.
     #[n(26)]
     Reserved(#[n(0)] String),
+    /// Of the waiting jobs whose start can be foreseen.
+    #[n(27)]
+    Estimates(#[n(0)] Vec<(JobId, drover_model::Estimate)>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -402,10 +408,15 @@ pub struct Explanation {
     /// Of every attempt, oldest first.
     #[n(1)]
     pub events: Vec<Event>,
-    /// For a waiting job, some of the jobs that hold the nodes that it could use.
+    /// For a waiting job, those that its outlook or its limit names.
     #[n(2)]
     pub in_the_way: Vec<Job>,
     /// Its running steps, and the first of those that did not complete.
     #[n(3)]
     pub steps: Vec<Step>,
+    #[n(4)]
+    pub outlook: drover_model::Outlook,
+    /// The nodes that it waits for which take no work. One with no outage is silent.
+    #[n(5)]
+    pub outages: Vec<(NodeName, Option<drover_model::Outage>)>,
 }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use drover_model::{Accounts, JobId, JobPriority, Share, Spent, Subject, Timestamp};
+use drover_model::{Accounts, Job, JobId, JobPriority, Share, Spent, Subject, Timestamp};
 
 use super::fair_share;
 use super::ranking::Ranking;
@@ -46,6 +46,10 @@ impl Cluster {
             nice: job.spec.nice,
             points: self.jobs.books.points(job),
         })
+    }
+
+    pub(crate) fn age_points(&self, job: &Job) -> u32 {
+        self.jobs.books.points(job).age
     }
 
     /// After the accounts, the partitions or the settings have changed.

@@ -2,8 +2,8 @@
 //! alone, so a restarted controller keeps every deadline.
 
 use drover_model::{
-    Activity, CheckpointError, Checkpoints, EventKind, Exit, Fault, Image, Job, JobId, Outcome,
-    SaveCause, SaveMethod, SaveSequel, StateCode, Timestamp,
+    Activity, CheckpointError, Checkpoints, Demand, EventKind, Exit, Fault, Image, Job, JobId,
+    Outcome, SaveCause, SaveMethod, SaveSequel, StateCode, Timestamp,
 };
 
 use crate::{Cluster, NodeCommand};
@@ -32,18 +32,6 @@ enum Alarm {
     EvictUnsaved,
 }
 
-/// How long before its limit a job is saved: never so long that it has less time to work.
-fn lead_millis(job: &Job, record: &Checkpoints) -> u64 {
-    let least = match job.save_method() {
-        Some(SaveMethod::Transparent) => LEAD_MILLIS.0,
-        _ => LEAD_MILLIS.1,
-    };
-    let megabytes: u64 = job.allocation().iter().map(|share| share.memory_mb).sum();
-    let slowest = record.images.iter().map(|image| image.millis).max().unwrap_or(0);
-    let half = job.time_limit.seconds().map_or(u64::MAX, |limit| limit.saturating_mul(500));
-    (least + megabytes.saturating_mul(MILLIS_PER_MEGABYTE)).max(slowest.saturating_mul(2)).min(half)
-}
-
 fn earliest(
     alarms: impl IntoIterator<Item = Option<(Timestamp, Alarm)>>,
 ) -> Option<(Timestamp, Alarm)> {
@@ -51,9 +39,24 @@ fn earliest(
 }
 
 impl Cluster {
-    /// How long a save of the running job should be allowed. None if it cannot be saved.
-    pub fn save_lead_millis(&self, id: JobId) -> Option<u64> {
-        Some(lead_millis(self.jobs.get(id)?, self.checkpoints.get(id)?))
+    /// How long a save of the job, running or not, should be allowed.
+    pub(crate) fn save_allowance_millis(&self, job: &Job) -> u64 {
+        let least = match job.save_method() {
+            Some(SaveMethod::Transparent) => LEAD_MILLIS.0,
+            _ => LEAD_MILLIS.1,
+        };
+        let by_size = least + Demand::of(job).memory_mb.saturating_mul(MILLIS_PER_MEGABYTE);
+        let configured =
+            self.settings.scheduling.save_time.map(|seconds| u64::from(seconds) * 1000);
+        let images = self.checkpoints.get(job.id).into_iter().flat_map(|record| &record.images);
+        let slowest = images.map(|image| image.millis).max().unwrap_or(0);
+        configured.unwrap_or(by_size).max(slowest.saturating_mul(2))
+    }
+
+    /// How long before its limit a job is saved: never so long that it has less time to work.
+    fn lead_millis(&self, job: &Job) -> u64 {
+        let half = job.time_limit.seconds().map_or(u64::MAX, |limit| limit.saturating_mul(500));
+        self.save_allowance_millis(job).min(half)
     }
 
     fn checkpoint_alarm(&self, id: JobId) -> Option<(Timestamp, Alarm)> {
@@ -74,7 +77,7 @@ impl Cluster {
         if self.awaits_news_of(id) {
             return max_wait;
         }
-        let (expires, lead) = (job.limit_expires(), lead_millis(job, record));
+        let (expires, lead) = (job.limit_expires(), self.lead_millis(job));
         let is_enabled = record.disabled.is_empty();
         let limit = expires.filter(|&at| record.limit_tried != Some(at)).map(|at| {
             let lead = if is_enabled { lead } else { 0 };
@@ -177,7 +180,7 @@ impl Cluster {
 
     /// A save that the job must have before it leaves has failed. Most causes pass.
     pub(super) fn plan_retry(&mut self, id: JobId, cause: SaveCause, error: &CheckpointError) {
-        let Some(lead) = self.save_lead_millis(id) else { return };
+        let lead = self.lead_millis(&self.jobs[id]);
         let at = self.now.plus_millis((lead / 10).clamp(RETRY_MILLIS.0, RETRY_MILLIS.1));
         self.checkpoints.edit(id, |record| record.retry_at = Some(at));
         match cause {

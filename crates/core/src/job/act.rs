@@ -2,7 +2,7 @@
 
 use drover_model::{
     Coverage, EventKind, Exit, Hold, Job, JobAction, JobFilter, JobId, JobKind, JobRef, JobState,
-    Outcome, Refusal, RefusalKind, Requeue, SignalTarget, StateCode, StepId, StepKey,
+    Outcome, PreemptMode, Refusal, RefusalKind, Requeue, SignalTarget, StateCode, StepId, StepKey,
 };
 
 use super::submit::priority_of;
@@ -102,8 +102,14 @@ impl Cluster {
                 let hold = *hold || self.jobs[id].code() == StateCode::Suspended;
                 self.requeue(id, Requeue { hold: hold.then_some(Hold::User) });
             }
-            JobAction::Suspend => self.set_suspended(id, true, EventKind::Suspended { by_uid }),
-            JobAction::Resume => self.set_suspended(id, false, EventKind::Resumed { by_uid }),
+            JobAction::Suspend => {
+                self.set_suspended(id, true);
+                self.record(run, EventKind::Suspended { by_uid });
+            }
+            JobAction::Resume => {
+                self.set_suspended(id, false);
+                self.record(run, EventKind::Resumed { by_uid });
+            }
             JobAction::Top => self.put_first(id),
             JobAction::Notify(text) => {
                 if let Some(node) = self.jobs[id].nodes().next() {
@@ -246,16 +252,18 @@ impl Cluster {
         }
     }
 
-    fn set_suspended(&mut self, id: JobId, suspended: bool, event: EventKind) {
+    pub(crate) fn set_suspended(&mut self, id: JobId, suspended: bool) {
         let (run_id, now) = (self.jobs[id].run_id(), self.now);
         if let Some(since) = self.jobs[id].run().and_then(|run| run.suspended_since) {
             self.edit_run(id, |run| run.suspended_millis += now.millis_since(since));
         }
-        self.edit_run(id, |run| run.suspended_since = suspended.then_some(now));
+        self.edit_run(id, |run| {
+            run.suspended_since = suspended.then_some(now);
+            run.preemption.take_if(|own| !suspended && own.mode == PreemptMode::Suspend);
+        });
         self.command_nodes(id, &NodeCommand::SetSuspended { run: run_id, suspended });
         self.nodes.claim(&self.jobs[id]);
         self.scheduler.rouse();
-        self.record(run_id, event);
     }
 
     /// The owner's other jobs step back, so that nobody else's job loses its place.

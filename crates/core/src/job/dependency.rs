@@ -219,11 +219,11 @@ impl Cluster {
     /// Passes on that a job has started or finished.
     pub(crate) fn inform_dependents(&mut self, id: JobId) {
         // Cancelling a dependent informs its own dependents. A list keeps a long chain off the stack.
-        self.scheduler.news.push_back(id);
-        if self.scheduler.news.len() > 1 {
+        self.news.push_back(id);
+        if self.news.len() > 1 {
             return;
         }
-        while let Some(&id) = self.scheduler.news.front() {
+        while let Some(&id) = self.news.front() {
             for dependent in self.dependents_of(&self.jobs[id]) {
                 self.inform(dependent, id);
             }
@@ -231,7 +231,7 @@ impl Cluster {
                 let finished = self.jobs[id].clone();
                 self.release_singletons(&finished);
             }
-            self.scheduler.news.pop_front();
+            self.news.pop_front();
         }
     }
 

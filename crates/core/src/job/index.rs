@@ -122,7 +122,10 @@ impl Indexes {
                 JobState::Running(_) | JobState::Completing { .. } => &mut array.started,
                 JobState::Finished { ending, .. } => {
                     if array.failure.is_none()
-                        && !matches!(ending.outcome, Outcome::Completed | Outcome::Requeued)
+                        && !matches!(
+                            ending.outcome,
+                            Outcome::Completed | Outcome::Requeued | Outcome::Preempted { .. }
+                        )
                     {
                         array.failure = Some(ending.outcome.clone());
                     }

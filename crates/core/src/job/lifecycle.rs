@@ -18,19 +18,20 @@ const REQUEUE_PAUSE_SECONDS: u64 = 2;
 const AUTOMATIC_REQUEUES: u32 = 5;
 
 impl Cluster {
-    /// Starts the job, or the lowest task of a waiting array, unless it lacks a window.
+    /// Starts the job, or the lowest task of a waiting array, unless it lacks a window. Returns
+    /// the id of what started.
     pub(crate) fn start(
         &mut self,
         id: JobId,
         partition: String,
         allocation: Vec<NodeShare>,
         time_limit: TimeLimit,
-    ) {
+    ) -> Option<JobId> {
         let spec = self.jobs[id].spec.clone();
         let nodes = || allocation.iter().map(|share| &share.node).collect::<Vec<_>>();
         let network =
             match wanted(&spec.resources).map(|network| self.make_table(network, &nodes())) {
-                Some(None) => return,
+                Some(None) => return None,
                 table => table.flatten(),
             };
         let id = match self.jobs[id].array.as_ref().and_then(|part| part.tasks.first()) {
@@ -40,6 +41,7 @@ impl Cluster {
         if let Some(table) = &network {
             self.ledger.claim(self.jobs[id].run_id().into(), table, |_| true);
         }
+        self.scheduler.experience.note_start(&self.jobs[id], self.now);
         let is_news = self.start_is_news(&self.jobs[id]);
         let run = Run {
             started: self.now,
@@ -56,6 +58,8 @@ impl Cluster {
             failed_nodes: Vec::new(),
             freezes_without_lease: self.jobs[id].spec.is_requeueable(),
             frozen_until: None,
+            preemption: None,
+            gap: None,
             network,
         };
         self.jobs.edit(id, |job| {
@@ -71,6 +75,7 @@ impl Cluster {
         if !self.start_from_checkpoint(id) {
             self.start_first_step(id);
         }
+        Some(id)
     }
 
     /// Ends a pending or running job. A job that is already ending keeps its outcome.
@@ -164,6 +169,7 @@ impl Cluster {
     ) {
         self.record(self.jobs[id].run_id(), EventKind::Ended(ending.outcome.clone()));
         self.jobs.edit(id, |job| job.state = JobState::Finished { run, ending });
+        self.scheduler.experience.note_end(&self.jobs[id], self.now);
         self.scheduler.rouse();
         match requeue {
             Some(requeue) => self.begin_next_attempt(id, requeue),
@@ -248,7 +254,11 @@ impl Cluster {
         ended: Option<Timestamp>,
         told: Option<&NodeName>,
     ) {
-        if matches!(self.jobs[id].state, JobState::Running(_)) {
+        if let JobState::Running(run) = &self.jobs[id].state {
+            if let Some(preemption) = run.preemption.filter(|preemption| preemption.is_signalled) {
+                let (outcome, requeue) = preemption.outcome();
+                return self.end_at(id, Ending { outcome, ..ending }, requeue, told);
+            }
             let lost = matches!(ending.outcome, Outcome::NodeFailed { .. });
             let requeue = self.automatic_requeue(&self.jobs[id]).filter(|_| lost);
             return self.end_at(id, ending, requeue, told);

@@ -3,7 +3,7 @@
 use drover_model::limits::FINISHED_JOBS_KEPT;
 use drover_model::{
     EventKind, Exit, Job, JobId, JobState, MailEvent, Outcome, Progress, Run, SignalTarget,
-    Timestamp,
+    StateCode, Timestamp,
 };
 
 use crate::{Cluster, NodeCommand};
@@ -14,6 +14,8 @@ enum Alarm {
     Warn,
     MailAtPercent(u8),
     TimeLimit,
+    EndOfGrace,
+    EndOfGap,
 }
 
 pub fn next(job: &Job) -> Option<Timestamp> {
@@ -27,6 +29,18 @@ pub fn latest_start(job: &Job) -> Option<Timestamp> {
 }
 
 fn earliest(job: &Job) -> Option<(Timestamp, Alarm)> {
+    let run = job.run().filter(|_| job.code() == StateCode::Running);
+    let preemption = run.and_then(|run| run.preemption).filter(|own| !own.is_carried_out);
+    let alarms = [
+        earliest_of_its_own(job),
+        preemption.map(|preemption| (preemption.until, Alarm::EndOfGrace)),
+        run.and_then(|run| run.gap?.save_at).map(|at| (at, Alarm::EndOfGap)),
+    ];
+    alarms.into_iter().flatten().min_by_key(|(at, _)| *at)
+}
+
+/// What is due whether or not another job wants its nodes.
+fn earliest_of_its_own(job: &Job) -> Option<(Timestamp, Alarm)> {
     let alarms = match &job.state {
         JobState::Pending(waiting) => {
             let delays = waiting.progress.iter().filter_map(|progress| match progress {
@@ -85,6 +99,8 @@ impl Cluster {
             Alarm::MissedDeadline => self.end(id, Outcome::MissedDeadline, Exit::SUCCESS, None),
             Alarm::TimeLimit => self.end(id, Outcome::TimedOut, Exit::SUCCESS, None),
             Alarm::Warn => self.warn(id),
+            Alarm::EndOfGrace => self.end_grace(id),
+            Alarm::EndOfGap => self.close_gap(id),
             Alarm::MailAtPercent(percent) => {
                 self.edit_run(id, |run| run.mailed_percent = percent);
                 self.mail(id, MailEvent::TimeLimitPercent(percent));

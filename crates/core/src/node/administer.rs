@@ -105,6 +105,9 @@ impl Cluster {
                 PartitionChange::Qos(qos) => {
                     updated.qos = qos.map(|name| self.known_qos(name)).transpose()?
                 }
+                PartitionChange::PriorityTier(tier) => updated.preemption.tier = tier,
+                PartitionChange::PreemptMode(mode) => updated.preemption.mode = mode,
+                PartitionChange::GraceTime(seconds) => updated.preemption.grace_time = seconds,
                 PartitionChange::MakeDefault => updated.is_default = true,
                 PartitionChange::Nodes(nodes) => {
                     self.nodes.check_names(&nodes)?;

@@ -1,65 +1,88 @@
-//! Asking the policy for a plan, checking it and carrying it out.
+//! Making a plan, checking it against the nodes and carrying it out.
 
-use std::collections::VecDeque;
+use std::collections::BTreeSet;
 
-use drover_model::{Job, JobId, NodeShare, Partition, WaitReason};
+use drover_model::{Demand, Job, JobId, NodeShare, Partition, Timestamp, WaitReason};
 
-use super::policy::openings;
-use super::{Candidate, Offer, Plan, Policy, Portion, Rules, Shape, Snapshot, Start};
-use crate::node::NodeState;
-use crate::{Cluster, Forecast};
+use super::calendar::is_suspended;
+use super::order::Experience;
+use super::outlook::Estimates;
+use super::pass::{Pass, Purpose};
+use super::request::openings;
+use super::{Plan, Portion, Rules, Shape, Start};
+use crate::Cluster;
+use crate::job::JobTable;
 
 pub struct Scheduler {
-    policy: Box<dyn Policy>,
-    /// The last plan, less its starts. It is what commands are told about waiting jobs.
-    decision: Plan,
+    /// The last plan, less what has been carried out. It is what commands are told about waiting jobs.
+    pub(super) decision: Plan,
     is_stale: bool,
-    /// Jobs that have started or finished, whose dependents are being told.
-    pub news: VecDeque<JobId>,
+    /// Worked out only when a command asks.
+    pub(super) estimates: Option<Estimates>,
+    pub experience: Experience,
+    /// The jobs that preemption has suspended, and perhaps some that have run on since.
+    pub(super) suspended: BTreeSet<JobId>,
 }
 
 impl Scheduler {
-    pub fn new(policy: Box<dyn Policy>) -> Self {
-        Self { policy, decision: Plan::default(), is_stale: true, news: VecDeque::new() }
+    pub fn restore(jobs: &JobTable) -> Self {
+        Self {
+            decision: Plan::default(),
+            is_stale: true,
+            estimates: None,
+            experience: Experience::default(),
+            suspended: jobs.iter().filter(|job| awaits_room(job)).map(|job| job.id).collect(),
+        }
     }
 
     /// Something has changed that may let a job start.
     pub fn rouse(&mut self) {
         self.is_stale = true;
     }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        self.decision.revisit
+    }
+}
+
+fn awaits_room(job: &Job) -> bool {
+    is_suspended(job) && job.run().is_some_and(|run| run.preemption.is_some())
 }
 
 impl Cluster {
     pub(crate) fn schedule(&mut self) {
+        self.scheduler.is_stale |= self.scheduler.next_deadline().is_some_and(|at| at <= self.now);
         // A start can release jobs that wait for it, so one pass may call for another.
         while std::mem::take(&mut self.scheduler.is_stale) {
             let mut plan = self.plan();
             for start in std::mem::take(&mut plan.starts) {
-                if let Some(allocation) = self.validate(&start) {
-                    self.start(start.job, start.partition, allocation, start.time_limit);
-                }
+                self.carry_out(start);
             }
+            std::mem::take(&mut plan.victims).into_iter().for_each(|own| self.preempt(own));
+            std::mem::take(&mut plan.resumptions)
+                .into_iter()
+                .for_each(|id| self.resume_preempted(id));
             self.scheduler.decision = plan;
+            self.scheduler.estimates.iter_mut().for_each(|estimates| estimates.is_stale = true);
         }
     }
 
     fn plan(&mut self) -> Plan {
-        let jobs = &self.jobs;
-        if jobs.indexes().queue.is_empty() {
+        self.scheduler.suspended.retain(|&id| self.jobs.get(id).is_some_and(awaits_room));
+        if self.jobs.indexes().queue.is_empty() && self.scheduler.suspended.is_empty() {
             return Plan::default();
         }
-        let queue = jobs.indexes().queue.iter().map(|key| Candidate {
-            job: &jobs[key.id],
-            tasks: jobs.startable_tasks(&jobs[key.id]),
-            throttle_room: jobs.throttle_room(&jobs[key.id]),
-        });
-        let nodes = self.nodes.iter().map(|node| self.offer(node)).collect();
-        self.scheduler.policy.plan(Snapshot {
-            now: self.now,
-            settings: &self.settings,
-            nodes,
-            queue: Box::new(queue.filter(|candidate| candidate.tasks > 0)),
-        })
+        let mut pass = Pass::new(self, Purpose::Decide);
+        pass.run(|_| true);
+        pass.plan
+    }
+
+    fn carry_out(&mut self, start: Start) {
+        let Some(allocation) = self.validate(&start) else { return };
+        let started = self.start(start.job, start.partition, allocation, start.time_limit);
+        if let Some((id, closes)) = started.zip(start.gap_closes) {
+            self.open_gap(id, closes);
+        }
     }
 
     fn validate(&self, start: &Start) -> Option<Vec<NodeShare>> {
@@ -86,75 +109,23 @@ impl Cluster {
     /// Why a job in the queue has not started, as the last plan has it.
     pub(crate) fn scheduler_reason(&self, job: &Job) -> WaitReason {
         let decision = &self.scheduler.decision;
-        let unvisited = || match openings(&self.settings, job, self.now) {
-            Ok(_) => WaitReason::Priority { behind: decision.reserved.values().next().copied() },
+        let unvisited = || match openings(&self.settings, job, self.now, |_| true) {
+            Ok(_) => WaitReason::Priority { behind: decision.first_in_line },
             Err(reason) => reason,
         };
-        decision.waits.get(&job.id).cloned().unwrap_or_else(unvisited)
-    }
-
-    /// The jobs on the nodes that a waiting job could use.
-    pub fn jobs_in_the_way<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = &'a Job> {
-        let shape = Shape::of(job).ok();
-        let could_use = move |node: &&NodeState| {
-            node.partitions.iter().any(|name| job.spec.partitions.contains(name))
-                && shape.as_ref().is_some_and(|shape| shape.may_use(&node.idle_offer()))
+        // Later starts of the same pass may have added to what counts towards a limit.
+        let present_use = || {
+            let partition = self.partition(job.spec.partitions.first()?).ok()?;
+            self.quota().check(job, partition, &Demand::of(job)).err()
         };
-        let mut seen = std::collections::BTreeSet::new();
-        self.nodes
-            .iter()
-            .filter(could_use)
-            .flat_map(|node| node.tenants.keys())
-            .filter(move |&&id| seen.insert(id))
-            .map(|&id| &self.jobs[id])
-    }
-
-    /// Where a job that is not in the queue would start, and when if that is known.
-    pub(crate) fn forecast_placement(&self, job: &Job) -> Forecast {
-        let free: Vec<Offer<'_>> = self.nodes.iter().map(|node| self.offer(node)).collect();
-        let idle: Vec<Offer<'_>> = free.iter().map(|node| node.idle()).collect();
-        let (shape, openings) =
-            (Shape::of(job).ok(), openings(&self.settings, job, self.now).unwrap_or_default());
-        let is_kept = |node: &Offer<'_>| self.scheduler.decision.reserved.contains_key(node.name);
-        let place = |offers: &[Offer<'_>], open: &dyn Fn(&Offer<'_>) -> bool| {
-            openings.iter().find_map(|opening| {
-                let open = |position: usize| {
-                    offers[position].takes_work
-                        && opening.includes(&offers[position])
-                        && open(&offers[position])
-                };
-                Some((
-                    opening.partition.name.clone(),
-                    shape.as_ref()?.place(offers, opening.rules, open)?,
-                ))
-            })
-        };
-        let now = place(&free, &|node| !is_kept(node) && node.occupants.admit(job))
-            .map(|placed| (placed, Some(self.now)));
-        let later = || {
-            let (partition, portions) = place(&idle, &|_| true)?;
-            let ends = portions
-                .iter()
-                .flat_map(|portion| self.nodes.tenants_of(&portion.node))
-                .map(|id| self.jobs[id].limit_expires());
-            let free_at = ends.collect::<Option<Vec<_>>>().and_then(|ends| ends.into_iter().max());
-            let is_behind = portions
-                .iter()
-                .any(|portion| self.scheduler.decision.reserved.contains_key(&portion.node));
-            Some((
-                (partition, portions),
-                free_at.filter(|_| !is_behind).map(|at| at.max(self.now.plus_seconds(1))),
-            ))
-        };
-        let ((partition, portions), at) = now
-            .or_else(later)
-            .unwrap_or_else(|| ((job.spec.partitions.join(","), Vec::new()), None));
-        Forecast {
-            job: job.id,
-            at,
-            cpus: job.needs.cpus,
-            nodes: portions.into_iter().map(|portion| portion.node).collect(),
-            partition,
+        match decision.waits.get(&job.id).cloned().unwrap_or_else(unvisited) {
+            WaitReason::Limit(reached) => WaitReason::Limit(present_use().unwrap_or(reached)),
+            reason => reason,
         }
+    }
+
+    /// Whether no later job may delay this waiting one.
+    pub fn is_booked(&self, id: JobId) -> bool {
+        self.scheduler.decision.reserved.contains_key(&id)
     }
 }

@@ -1,32 +1,42 @@
-//! Deciding which waiting jobs start, and where.
+//! Deciding which waiting jobs start, where, and at whose cost.
 //!
-//! A [`Policy`] reads a [`Snapshot`] and proposes a [`Plan`]. It changes nothing: the core checks
-//! each start against the nodes as they are, and picks the very cores.
+//! A pass reads the cluster and makes a plan. It changes nothing: the core checks each start
+//! against the nodes as they are, and picks the very cores.
 
 mod apply;
+mod calendar;
+mod closures;
 mod compact;
 mod constraint;
-mod fifo;
 mod gpu_request;
 mod gpus;
 mod impossible;
+mod lane;
+mod line;
 mod offer;
+mod order;
+mod outlook;
+mod pass;
 mod place;
-mod policy;
+mod plan;
+mod preempt;
+mod request;
 mod resume;
 mod shape;
+mod standing;
 mod stock;
+mod victims;
+mod waiting;
 
 pub(crate) use apply::Scheduler;
 pub use compact::Uplink;
 pub(crate) use constraint::Constraint;
-pub use fifo::FirstComeFirstServed;
 pub(crate) use gpu_request::settle_gpus;
 pub(crate) use gpus::{GpuNeed, GpuStock, stock_of};
 pub(crate) use impossible::why_impossible;
 pub use offer::{Occupants, Offer};
 pub use place::Portion;
-pub use policy::{Candidate, Plan, Policy, Snapshot, Start};
+use plan::{Plan, Start};
 pub(crate) use shape::check_counts;
 pub use shape::{Rules, Shape};
 pub use stock::Stock;

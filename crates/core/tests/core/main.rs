@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod accounts;
+mod backfill;
 mod checkpoint_deadlines;
 mod checkpoints;
 mod dependencies;
@@ -14,6 +15,7 @@ mod lifecycle;
 mod limits;
 mod own_saves;
 mod placement;
+mod preemption;
 mod reservations;
 mod steps;
 mod switch;

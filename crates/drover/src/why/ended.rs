@@ -25,6 +25,7 @@ pub fn interruption(outcome: &Outcome) -> Option<String> {
         Outcome::Cancelled { by_uid } => format!("was cancelled by {}", user(*by_uid)),
         Outcome::Abandoned => "was cancelled because its srun or salloc went away".to_owned(),
         Outcome::JobEnded => "was cancelled because its job ended".to_owned(),
+        Outcome::Preempted { by } => format!("was preempted by job {by}"),
         Outcome::TimedOut => "reached its time limit".to_owned(),
         Outcome::MissedDeadline => "was removed because it could not end by its deadline".into(),
         Outcome::DependencyFailed => "was cancelled because its dependency could never hold".into(),

@@ -1,6 +1,7 @@
 //! `drover why`: a job's state and its cause, in plain sentences.
 
 mod ended;
+mod outlook;
 mod waiting;
 mod words;
 
@@ -36,7 +37,7 @@ fn sentences(explanation: &Explanation, now: Timestamp) -> Vec<String> {
         JobState::Pending(wait) => {
             let mut lines =
                 vec![format!("{subject} is waiting: {}.", waiting::cause(explanation, wait))];
-            lines.extend(waiting::details(explanation, wait));
+            lines.extend(waiting::details(explanation, wait, now));
             lines
         }
         JobState::Running(run) => vec![format!("{subject} {}.", progress(job, run, now))],
@@ -53,6 +54,7 @@ fn sentences(explanation: &Explanation, now: Timestamp) -> Vec<String> {
         let at = moment(event.at);
         Some(match &event.kind {
             EventKind::Requeued => format!("It was requeued at {at}."),
+            EventKind::Ended(drover_model::Outcome::Preempted { .. }) => return None,
             EventKind::Ended(outcome) if event.run.attempt < job.attempt => {
                 format!("An earlier run {} at {at}.", ended::interruption(outcome)?)
             }
@@ -65,6 +67,9 @@ fn sentences(explanation: &Explanation, now: Timestamp) -> Vec<String> {
             EventKind::Restored { number } => format!("It resumed from checkpoint {number} at {at}."),
             EventKind::RestoreFailed { number, error } => format!("Restoring checkpoint {number} failed at {at} with {error}."),
             EventKind::OutOfRestarts { restarts } => format!("At {at} it had had the {} that --max-restarts allows.", output::count(*restarts, "restart")),
+            EventKind::Preempted { by } => format!("It was preempted by job {by} at {at}."),
+            EventKind::PreemptionOver => format!("There was room for it again at {at}."),
+            EventKind::GapClosed => format!("The gap in which it had started early was about to close at {at}."),
             EventKind::Warned { signal } => {
                 format!("It was warned of its time limit with signal {signal} at {at}.")
             }
@@ -83,7 +88,17 @@ fn sentences(explanation: &Explanation, now: Timestamp) -> Vec<String> {
 
 fn progress(job: &Job, run: &Run, now: Timestamp) -> String {
     let (nodes, elapsed) = (hostlist::compress(job.nodes()), length(job.elapsed(now)));
-    if run.suspended_since.is_some() {
+    if let (Some(preemption), Some(_)) = (run.preemption, run.suspended_since) {
+        return format!(
+            "is suspended on {nodes} after {elapsed}, to make room for job {}; it goes on when there is room again",
+            preemption.by
+        );
+    } else if let Some(gap) = run.gap {
+        return format!(
+            "has been running on {nodes} for {elapsed}, in a gap that closes at {}; it will be saved before then, and resume later",
+            moment(gap.closes)
+        );
+    } else if run.suspended_since.is_some() {
         return format!("is suspended on {nodes} after {elapsed}; `scontrol resume` lets it go on");
     }
     match job.limit_expires() {

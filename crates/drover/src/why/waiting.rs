@@ -1,7 +1,8 @@
 //! Why a job has not started.
 
 use drover_model::{
-    Condition, DependencyEvent, EventKind, Hold, Job, Progress, WaitReason, Waiting, hostlist,
+    Condition, DependencyEvent, EventKind, Hold, Job, Progress, Timestamp, WaitReason, Waiting,
+    hostlist,
 };
 use drover_wire::call::Explanation;
 
@@ -27,6 +28,7 @@ pub fn cause(explanation: &Explanation, wait: &Waiting) -> String {
             format!("its array may run only {} at a time", count(most, "task"))
         }
         WaitReason::Resources => "it is next in line, but the resources it needs are in use".into(),
+        WaitReason::Preempting => "running jobs are being preempted to make room for it".into(),
         WaitReason::Windows => {
             "no window is free for its private network; `drover switch` shows who holds them".into()
         }
@@ -87,45 +89,19 @@ fn last_restore_failed(Explanation { job, events, .. }: &Explanation) -> bool {
     })
 }
 
-pub fn details(explanation: &Explanation, wait: &Waiting) -> Vec<String> {
-    let job = &explanation.job;
+pub fn details(explanation: &Explanation, wait: &Waiting, now: Timestamp) -> Vec<String> {
+    let outlook = || super::outlook::sentences(explanation, &wait.reason, now);
     match &wait.reason {
-        WaitReason::Limit(reached) => reached.details().into(),
-        WaitReason::Dependency | WaitReason::DependencyNeverSatisfied => conditions(job, wait),
-        WaitReason::Resources | WaitReason::Priority { .. } | WaitReason::BadConstraints => {
-            let needs = format!(
-                "It needs {} and {} MB on {} of partition {}.",
-                count(job.needs.cpus, "CPU"),
-                job.needs.memory_mb,
-                count(job.needs.nodes, "node"),
-                job.partitions().join(" or ")
-            );
-            [needs].into_iter().chain(explanation.in_the_way.iter().map(obstacle)).collect()
+        WaitReason::Dependency | WaitReason::DependencyNeverSatisfied => {
+            conditions(&explanation.job, wait)
         }
-        WaitReason::Windows => {
-            let has_network = |job: &&Job| job.run().is_some_and(|run| run.network.is_some());
-            explanation.in_the_way.iter().filter(has_network).map(obstacle).collect()
-        }
-        _ => Vec::new(),
+        WaitReason::Limit(reached) => reached.details().into_iter().chain(outlook()).collect(),
+        WaitReason::None
+        | WaitReason::Held(_)
+        | WaitReason::BeginTime
+        | WaitReason::ArrayThrottle => Vec::new(),
+        _ => outlook(),
     }
-}
-
-fn obstacle(job: &Job) -> String {
-    let cpus: u64 = job.allocation().iter().map(|share| u64::from(share.cpus.len())).sum();
-    let memory: u64 = job.allocation().iter().map(|share| share.memory_mb).sum();
-    let until = match job.limit_expires() {
-        _ if job.ending().is_some() => "and is ending".to_owned(),
-        Some(end) => format!("until {} at the latest", moment(end)),
-        None => "with no time limit".to_owned(),
-    };
-    format!(
-        "Job {} ({}) of {} holds {} and {memory} MB on {}, {until}.",
-        job.reference(),
-        job.spec.name,
-        job.owner.name,
-        count(cpus, "CPU"),
-        hostlist::compress(job.nodes())
-    )
 }
 
 fn conditions(job: &Job, wait: &Waiting) -> Vec<String> {

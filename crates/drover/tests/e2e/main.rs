@@ -30,6 +30,7 @@ mod querying;
 mod reload;
 mod reservations;
 mod resources;
+mod scheduling;
 mod site_scripts;
 mod steps;
 mod submitting;

@@ -16,6 +16,7 @@ pub fn cancelled(step: StepKey, node: &str, why: &Outcome) -> String {
     };
     let cause = match why {
         Outcome::TimedOut | Outcome::MissedDeadline => " DUE TO TIME LIMIT",
+        Outcome::Preempted { .. } => " DUE TO PREEMPTION",
         Outcome::Requeued => " DUE TO JOB REQUEUE",
         Outcome::NodeFailed { .. } => " DUE TO NODE FAILURE",
         _ => "",

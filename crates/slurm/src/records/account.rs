@@ -145,11 +145,12 @@ impl Account {
         match self.ending().map(|ending| &ending.outcome) {
             None if self.job.code() == StateCode::Completing => StateCode::Running,
             None => self.job.code(),
-            Some(Outcome::TimedOut | Outcome::Requeued | Outcome::MissedDeadline)
-                if self.ended_with_job() =>
-            {
-                StateCode::Cancelled
-            }
+            Some(
+                Outcome::TimedOut
+                | Outcome::Requeued
+                | Outcome::Preempted { .. }
+                | Outcome::MissedDeadline,
+            ) if self.ended_with_job() => StateCode::Cancelled,
             Some(outcome) => self.step.as_ref().map_or(outcome.code(), Step::code),
         }
     }

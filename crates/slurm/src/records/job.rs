@@ -192,12 +192,15 @@ const ABSENT: &[F] = &[
     F::new("NTPerBoard", "NTASKS_PER_BOARD", |_, _| V::Number(0)).json(Number("tasks_per_board")),
     F::new("Origin", "ORIGIN", |_, _| V::Absent("NA")).json(Text("federation_origin")),
     F::new("OriginRaw", "ORIGIN_RAW", |_, _| V::Absent("NA")),
-    F::new("PreemptTime", "PREEMPT_TIME", |_, _| V::NOT_APPLICABLE).json(Number("preempt_time")),
+    F::new("PreemptTime", "PREEMPT_TIME", |job, _| V::time_or(job.run().and_then(|run| Some(run.preemption?.since)), "N/A")).json(Number("preempt_time")),
     F::new("Profile", "PROFILE", |_, _| V::Absent("NotSet")),
     F::new("Reboot", "REBOOT", |_, _| V::Number(0)).json(Flag("reboot")),
     F::new("Reservation", "RESERVATION", |job, _| V::expression(&job.spec.reservation)).letter('v').json(Text("resv_name")),
     F::new("ResizeTime", "RESIZE_TIME", |_, _| V::NOT_APPLICABLE).json(Number("resize_time")),
-    F::new("SchedNodes", "SCHEDNODES", |_, _| V::NULL).letter('Y').json(Text("scheduled_nodes")),
+    F::new("SchedNodes", "SCHEDNODES", |job, _| {
+        let estimate = job.waiting().and_then(|waiting| waiting.estimate.as_ref());
+        estimate.map_or(V::NULL, |estimate| V::word(drover_model::hostlist::compress(&estimate.nodes)))
+    }).letter('Y').json(Text("scheduled_nodes")),
     F::new("SegmentSize", "SEGMENT_SIZE", |_, _| V::NOT_APPLICABLE).json(Count("segment_size")),
     F::new("SelectJobInfo", "", |_, _| V::BLANK).letter('s'),
     F::new("SiblingsActive", "ACTIVE_SIBLINGS", |_, _| V::Absent("NA")).json(Text("federation_siblings_active")),

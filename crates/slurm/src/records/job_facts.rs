@@ -130,11 +130,14 @@ pub fn memory(job: &Job) -> Memory {
     job.spec.resources.memory.or(default).unwrap_or_else(even_share)
 }
 
-/// When it started, or the earliest that it may.
+/// When it started, is expected to, or may at the earliest.
 pub fn start_time(job: &Job, now: Timestamp) -> Option<Timestamp> {
     match (job.run(), job.waiting()) {
         (Some(run), _) => Some(run.started),
-        (_, Some(waiting)) => waiting.not_before.filter(|&time| time > now),
+        (_, Some(waiting)) => {
+            let estimate = waiting.estimate.as_ref().map(|estimate| estimate.at.max(now));
+            estimate.or(waiting.not_before.filter(|&time| time > now))
+        }
         _ => job.ending().map(|ending| ending.at),
     }
 }

@@ -133,6 +133,7 @@ pub fn outcome(outcome: &Outcome) -> Json {
             json!({"kind": "launch_failed", "node": &**node, "problem": problem})
         }
         Outcome::NodeFailed { node } => json!({"kind": "node_failed", "node": &**node}),
+        Outcome::Preempted { by } => json!({"kind": "preempted", "by_job": by.0}),
         Outcome::Requeued => json!({"kind": "requeued"}),
     }
 }

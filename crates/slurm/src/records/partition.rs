@@ -67,9 +67,9 @@ pub const FIELDS: &[F] = &[
     F::new("Groups", "GROUPS", |_, _| V::Absent("all")).letter('g').json(Text("groups.allowed")),
     F::new("MaxCPUsPerNode", "MAX_CPUS_PER_NODE", |_, _| V::Unlimited("UNLIMITED")).letter('B').json(Number("maximums.cpus_per_node")),
     F::new("OverSubscribe|Share", "OVERSUBSCRIBE", |_, _| V::word("NO")).letter('h'),
-    F::new("PreemptMode", "PREEMPT_MODE", |_, _| V::word("OFF")).letter('M'),
+    F::new("PreemptMode", "PREEMPT_MODE", |group, _| V::word(group.partition.preemption.mode.name().to_uppercase())).letter('M'),
     F::new("PriorityJobFactor", "PRIO_JOB_FACTOR", |group, _| V::number(group.partition.priority_factor)).letter('I').json(Count("priority.job_factor")),
-    F::new("PriorityTier|Priority", "PRIO_TIER", |_, _| V::Number(1)).letter('p').json(Count("priority.tier")),
+    F::new("PriorityTier|Priority", "PRIO_TIER", |group, _| V::number(group.partition.preemption.tier)).letter('p').json(Count("priority.tier")),
     F::new("Root", "ROOT", |_, _| V::word("no")).letter('r'),
 ];
 
@@ -77,6 +77,7 @@ pub const FIELDS: &[F] = &[
 #[rustfmt::skip]
 const DETAIL: &[F] = &[
     F::new("State", "", |group, _| V::word(state_names(group.partition.state).0)).json(List("partition.state")),
+    F::new("GraceTime", "", |group, _| V::number(group.partition.preemption.grace_time)).json(Count("grace_time")),
     F::new("Default", "", |group, _| V::word(if group.partition.is_default { "YES" } else { "NO" })),
     F::new("DefaultLimit", "", |group, _| group.partition.default_time.map_or(V::Absent("NONE"), V::limit)),
     F::new("Nodes", "", |group, _| V::hosts(group.nodes.iter().map(|node| &node.node.name))).json(Text("nodes.configured")),

@@ -16,6 +16,7 @@ pub fn short_name(code: StateCode) -> &'static str {
         StateCode::OutOfMemory => "OOM",
         StateCode::Deadline => "DL",
         StateCode::Requeued => "RQ",
+        StateCode::Preempted => "PR",
     }
 }
 
@@ -34,6 +35,7 @@ const EVERY: &[StateCode] = &[
     StateCode::OutOfMemory,
     StateCode::Deadline,
     StateCode::Requeued,
+    StateCode::Preempted,
 ];
 
 /// Slurm's states that no job here is ever in. Tools list them in their filters all the same.
@@ -42,7 +44,6 @@ const NEVER_ENTERED: &[(&str, &str)] = &[
     ("CONFIGURING", "CF"),
     ("EXPEDITING", "EX"),
     ("LAUNCH_FAILED", "LF"),
-    ("PREEMPTED", "PR"),
     ("REQUEUE_FED", "RF"),
     ("REQUEUE_HOLD", "RH"),
     ("RESIZING", "RS"),
@@ -97,7 +98,7 @@ fn wait_reason(reason: &WaitReason) -> &'static str {
         WaitReason::DependencyNeverSatisfied => "DependencyNeverSatisfied",
         WaitReason::BeginTime => "BeginTime",
         WaitReason::ArrayThrottle => "JobArrayTaskLimit",
-        WaitReason::Resources | WaitReason::Windows => "Resources",
+        WaitReason::Resources | WaitReason::Windows | WaitReason::Preempting => "Resources",
         WaitReason::Priority { .. } => "Priority",
         WaitReason::NodesUnavailable(_) | WaitReason::NodesReserved { .. } => "ReqNodeNotAvail",
         WaitReason::Licences(_) => "Licenses",
@@ -164,7 +165,7 @@ mod tests {
     #[test]
     fn a_filter_takes_both_names_in_any_case_and_states_that_never_occur() {
         assert_eq!(parse_list("pd, Running,CF"), Ok(vec![StateCode::Pending, StateCode::Running]));
-        assert_eq!(parse_list("PREEMPTED"), Ok(vec![]));
+        assert_eq!(parse_list("REVOKED"), Ok(vec![]));
         assert!(parse_list("R,runing").unwrap_err().contains("runing"));
     }
 }

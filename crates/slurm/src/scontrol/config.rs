@@ -24,12 +24,9 @@ const FIXED: &[(&str, &str)] = &[
     ("MaxMemPerNode", "UNLIMITED"),
     ("MpiDefault", "(null)"),
     ("OverTimeLimit", "0 min"),
-    ("PreemptMode", "OFF"),
-    ("PreemptType", "(null)"),
     ("PriorityType", "priority/multifactor"),
     ("PrivateData", "none"),
     ("SchedulerParameters", "(null)"),
-    ("SchedulerType", "sched/builtin"),
     ("SelectType", "select/cons_tres"),
     ("SelectTypeParameters", "CR_CORE_MEMORY"),
     ("SLURM_VERSION", crate::SLURM_VERSION),
@@ -52,6 +49,8 @@ fn entries(cluster: &ClusterStatus, context: &Context) -> Vec<(&'static str, Str
         |path: &Option<Bytes>| path.as_ref().map_or("(null)".to_owned(), Bytes::to_string);
     let has_gpus = nodes.iter().any(|status| !status.gpus.is_empty());
     let layout = if settings.switch_tree.switches.is_empty() { "flat" } else { "tree" };
+    let is_tiered =
+        settings.partitions.iter().any(|own| own.preemption.mode != drover_model::PreemptMode::Off);
     let mut entries = vec![
         ("BOOT_TIME", Value::Time(controller.started).to_text(context)),
         (
@@ -68,6 +67,17 @@ fn entries(cluster: &ClusterStatus, context: &Context) -> Vec<(&'static str, Str
         ("PriorityWeightJobSize", settings.priority.weights.size.to_string()),
         ("PriorityWeightPartition", settings.priority.weights.partition.to_string()),
         ("PriorityWeightQOS", settings.priority.weights.qos.to_string()),
+        ("PreemptMode", "REQUEUE".to_owned()),
+        (
+            "PreemptType",
+            if is_tiered { "preempt/partition_prio" } else { "preempt/qos" }.to_owned(),
+        ),
+        match settings.scheduling.policy {
+            drover_model::SchedulingPolicy::InOrder => {
+                ("SchedulerType", "sched/builtin".to_owned())
+            }
+            _ => ("SchedulerType", "sched/backfill".to_owned()),
+        },
         ("ClusterName", settings.cluster_name.clone()),
         match settings.default_memory_per_cpu_mb {
             Some(megabytes) => ("DefMemPerCPU", megabytes.to_string()),

@@ -75,6 +75,7 @@ SuspendTime={SuspendTime} SecsPreSuspend={SecsPreSuspend} LastSchedEval={LastSch
 Partition={Partition} AllocNode:Sid={AllocNodes}:{AllocSID}
 ReqNodeList={ReqNodes:(null)} ExcNodeList={ExcNodes:(null)}
 NodeList={NodeList}
+?SchedNodeList={SchedNodes}
 ?BatchHost={BatchHost}
 NumNodes={NodeRange} NumCPUs={NumCPUs} NumTasks={NumTasks} CPUs/Task={cpus-per-task} ReqB:S:C:T=0:0:{Cores}:{Threads}
 ReqTRES={ReqTRES}
@@ -142,7 +143,7 @@ CurrentWatts=0 AveWatts=0
 const PARTITION: &str = "PartitionName={PartitionName}
 AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL
 AllocNodes=ALL Default={Default} QoS={QOS}
-DefaultTime={DefaultLimit} DisableRootJobs=NO ExclusiveUser=NO ExclusiveTopo=NO GraceTime=0 Hidden=NO
+DefaultTime={DefaultLimit} DisableRootJobs=NO ExclusiveUser=NO ExclusiveTopo=NO GraceTime={GraceTime} Hidden=NO
 MaxNodes={MaxNodes} MaxTime={Time:UNLIMITED} MinNodes={MinNodes} LLN=NO MaxCPUsPerNode={MaxCPUsPerNode} MaxCPUsPerSocket=UNLIMITED
 Nodes={Nodes:(null)}
 PriorityJobFactor={PriorityJobFactor} PriorityTier={PriorityTier} RootOnly=NO ReqResv=NO OverSubscribe={OverSubscribe}
@@ -164,7 +165,8 @@ fn select(ids: &[Bytes]) -> Result<Selection, Failure> {
 
 fn jobs(session: &Session, out: &mut Stdout, ids: &[Bytes]) -> Result<(), Failure> {
     let selection = select(ids)?;
-    let entries = selection.list(session.client()?, None, false)?;
+    let mut entries = selection.list(session.client()?, None, false)?;
+    session.client()?.add_estimates(entries.iter_mut().map(|entry| &mut entry.job))?;
     if entries.is_empty() && !ids.is_empty() {
         return Err(output::bare_failure(UNKNOWN_JOB));
     }
@@ -281,20 +283,6 @@ fn aliases(session: &Session, out: &mut Stdout, hosts: &[Bytes]) -> Result<(), F
         .map(|status| &*status.node.name)
         .collect();
     Ok(writeln!(out, "{}", names.join(" "))?)
-}
-
-fn none_of(
-    session: &Session,
-    out: &mut Stdout,
-    ids: &[Bytes],
-    name: &str,
-    message: &str,
-) -> Result<(), Failure> {
-    match ids {
-        [id, ..] => not_found(session, out, format!("{id} not found: {message}")),
-        [] if session.json => Ok(json::write_document(out, name, [], &session.context()?)?),
-        [] => session.inform(out, message),
-    }
 }
 
 pub fn write<R>(

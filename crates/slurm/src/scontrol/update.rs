@@ -228,6 +228,9 @@ const PARTITION_KEYS: &[(&str, usize, Parser<PartitionChange>)] = &[
     ("State", 2, |value| {
         Ok(PartitionChange::State(keyword(value.0, PARTITION_STATES).ok_or("write UP, DOWN, DRAIN or INACTIVE")?))
     }),
+    ("PriorityTier", 9, |value| Ok(PartitionChange::PriorityTier(value.text()?.parse().map_err(|_| "write a whole number from 0 to 65535")?))),
+    ("PreemptMode", 3, |value| Ok(PartitionChange::PreemptMode(value.text()?.parse()?))),
+    ("GraceTime", 5, |value| Ok(PartitionChange::GraceTime(u32::try_from(duration::seconds_or_units(value.text()?)?)?))),
     ("MaxTime", 4, |value| Ok(PartitionChange::MaxTime(duration::time_limit(value.text()?)?))),
     ("Default", 7, |value| match values::yes_or_no(value.text()?)? {
         true => Ok(PartitionChange::MakeDefault),

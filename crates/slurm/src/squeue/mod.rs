@@ -52,6 +52,10 @@ fn list_jobs(settings: Settings) -> Result<u8, Failure> {
             listing.refuse_unknown_job()?;
         }
         let mut jobs: Vec<Job> = entries.into_iter().map(|entry| entry.job).collect();
+        let foretells = |field| listing.columns.shows(field);
+        if settings.view.json || ["StartTime", "EndTime", "SchedNodes"].into_iter().any(foretells) {
+            client.add_estimates(jobs.iter_mut())?;
+        }
         if settings.each_partition {
             let wanted = &settings.selection.filter.partitions;
             jobs = jobs.into_iter().flat_map(|job| each_partition(job, wanted)).collect();

@@ -187,7 +187,10 @@ impl Node {
     pub(super) fn end_steps(&self, run: RunId, why: &Outcome) {
         use crate::checkpoint::protocol::Request;
         // Given a grace time, a run that is to be rolled back would delete files that its image holds.
-        let is_rolled_back = matches!(why, Outcome::Requeued | Outcome::NodeFailed { .. });
+        let is_rolled_back = matches!(
+            why,
+            Outcome::Requeued | Outcome::Preempted { .. } | Outcome::NodeFailed { .. }
+        );
         self.sandboxes.ask(run, if is_rolled_back { &Request::Close } else { &Request::End });
         for id in self.ledger.steps_of(run).filter_map(|(step, _)| self.streams.holder_of(step)) {
             self.pool.send(id, ToSupervisor::End(why.clone()));
