@@ -20,8 +20,12 @@ fn has_run_since(job: &Job, time: Timestamp) -> bool {
 fn common_outputs(job: &Job) -> impl Iterator<Item = Bytes> {
     let node = job.nodes().next().map_or("", |node| &**job.inner_name(node));
     let place = Place { step: StepId::Batch, node, node_id: 0, rank: 0 };
+    let is_own = |pattern: &[u8]| {
+        let uses = |letters: &[u8]| file_pattern::uses_any(pattern, letters);
+        uses(b"jJ") || uses(b"A") && uses(b"a")
+    };
     let patterns = job.spec.stdout.iter().chain(&job.spec.stderr);
-    patterns.filter(|pattern| !file_pattern::uses_any(pattern, b"jJ")).map(move |pattern| {
+    patterns.filter(move |pattern| !is_own(pattern)).map(move |pattern| {
         job.spec.work_dir.as_path().join(file_pattern::expand(pattern, job, place).as_path()).into()
     })
 }

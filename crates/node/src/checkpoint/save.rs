@@ -119,7 +119,9 @@ impl Frozen {
             let mut criu = Criu::start(command, &task, part, &warden.directory)?;
             // Not earlier: CRIU may first try the kernel out with connections of its own.
             criu.run_until("pre-dump")?;
-            self.locks.push(Lock::Everything.impose()?);
+            let earlier = std::mem::replace(&mut self.locks, vec![Lock::Everything.impose()?]);
+            // Lifting a lock waits for the kernel, which need not lengthen the pause.
+            std::thread::Builder::new().spawn(move || drop(earlier))?;
             let mut hold = warden.hold();
             if hold.continued >= self.number {
                 return Err(io::Error::other("the save was given up"));
@@ -132,18 +134,25 @@ impl Frozen {
         };
         // CRIU cannot restore a socket that it was told leads outwards and found hung up. The job
         // stands still and opens no more, so this ends.
-        loop {
+        let mut dump_until_steady = || loop {
             dump(&outward_sockets).map_err(|error| match image::lacks_room(part) {
                 true => Fault::Storage.because(format!("{} is full: {error}", part.display())),
                 false => Fault::Tool.because(error.to_string()),
             })?;
             let remaining = sockets::outward(&held_sockets).blame(Fault::Tool)?;
             if outward_sockets.iter().all(|socket| remaining.contains(socket)) {
-                break;
+                break Result::Ok(());
             }
             outward_sockets = remaining;
-        }
-        sandbox::pack_memory(charge, &part.join(image::MEMORY)).blame(Fault::Storage)?;
+        };
+        std::thread::scope(|scope| {
+            let pack = || sandbox::pack_memory(charge, &part.join(image::MEMORY));
+            let packer =
+                std::thread::Builder::new().spawn_scoped(scope, pack).blame(Fault::Tool)?;
+            let dumped = dump_until_steady();
+            let packed = packer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            dumped.and(packed.blame(Fault::Storage))
+        })?;
         let processes = Processes {
             owner: charge.owner.clone(),
             cpu: cpu::features().blame(Fault::Tool)?,

@@ -158,6 +158,9 @@ impl Warden {
         }
         // First, or processes that CRIU holds would run on for a moment once it has died.
         let _ = self.cgroup.kill();
+        if self.hold().is_wanted {
+            self.charge.network.abandon_connections();
+        }
         self.hold().image.as_deref().inspect(|part| image::note_rest(part));
         std::process::exit(0)
     }

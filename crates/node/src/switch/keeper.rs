@@ -24,7 +24,7 @@ use super::loaded::Loaded;
 use super::resolver::Relay;
 use super::unsent::Unsent;
 use super::vxlan::Vxlan;
-use super::{descriptors, names};
+use super::{Ticket, descriptors, names};
 
 /// The binary's hidden first argument.
 pub const COMMAND: &str = "__network";
@@ -36,6 +36,8 @@ pub(super) const CHARGE: &str = "table";
 pub(super) const JOIN: u8 = b'J';
 /// Answered with one byte, once the table is unloaded.
 pub(super) const UNLOAD: u8 = b'U';
+/// The unloading is not to wait for what the job has yet to send. Not answered.
+const ABANDON: u8 = b'A';
 
 /// How often it checks that its node has not been deleted.
 const ORPHAN_CHECK: Duration = Duration::from_secs(20);
@@ -79,6 +81,17 @@ impl Kept {
     }
 }
 
+impl Ticket {
+    /// For a job that is killed with its connections saved. Its other nodes may have unloaded
+    /// already, and would never acknowledge the closing of them.
+    pub fn abandon_connections(&self) {
+        if let Self::Keeper { socket, .. } = self {
+            let keeper = drover_wire::socket::connect(socket.as_path());
+            let _ = keeper.and_then(|mut keeper| keeper.write_all(&[ABANDON]));
+        }
+    }
+}
+
 pub fn main() -> ExitCode {
     match serve() {
         Ok(()) => ExitCode::SUCCESS,
@@ -100,15 +113,16 @@ fn serve() -> io::Result<()> {
         (Path::new(OsStr::from_bytes(&directory)), UnixListener::from(listener));
     rustix::thread::set_name(c"drover-network")?;
     set_socket_timeout(&listener, Timeout::Recv, Some(ORPHAN_CHECK))?;
-    let kept = load(directory);
+    let mut kept = load(directory);
     let mut unloader = None;
     while unloader.is_none() && directory.exists() {
         let Ok((mut caller, _)) = listener.accept() else { continue };
         let mut wish = [0];
         let _ = caller.set_read_timeout(Some(CALLER_PATIENCE)).and(caller.read_exact(&mut wish));
-        match (wish[0], &kept) {
+        match (wish[0], &mut kept) {
             (JOIN, Ok(kept)) => drop(admit(&caller, &kept.loaded, &firewall)),
             (JOIN, Err(error)) => drop(caller.write_all(error.to_string().as_bytes())),
+            (ABANDON, Ok(kept)) => kept.patience = Duration::ZERO,
             (UNLOAD, _) => unloader = Some(caller),
             _ => {}
         }

@@ -63,7 +63,8 @@ impl EarlierRuns {
                 }
             }
         }
-        steps.extend(by_id.into_values());
+        // Those of a job that waits would read as cancelled, though they are to go on.
+        steps.extend(by_id.into_values().filter(|_| job.job.run().is_some()));
     }
 }
 
