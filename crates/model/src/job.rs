@@ -138,6 +138,9 @@ pub struct Waiting {
     /// Filled in only by a command that has asked for estimates.
     #[n(5)]
     pub estimate: Option<Box<crate::Estimate>>,
+    /// The last job that it queues behind, if it has had its turn and lost its place.
+    #[n(6)]
+    pub behind: Option<JobId>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -267,6 +270,10 @@ pub struct Run {
     pub preemption: Option<crate::Preemption>,
     #[n(16)]
     pub gap: Option<crate::Gap>,
+    /// It was saved at the end of its time, so its next run goes to the back of the queue.
+    #[n(17)]
+    #[cbor(default)]
+    pub has_had_its_turn: bool,
 }
 
 /// One line of a job's history.

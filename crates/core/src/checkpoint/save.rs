@@ -167,6 +167,9 @@ impl Cluster {
         self.follow_latest_image(id);
         self.record(run, EventKind::Saved { number });
         self.prune(id);
+        if save.sequel == SaveSequel::CarryOn && evicted.is_none() {
+            self.edit_run(id, |run| run.has_had_its_turn = true);
+        }
         let hold = match (save.sequel, save.step) {
             (SaveSequel::Continue, _) => return,
             (SaveSequel::Vacate { by_uid }, Some(step)) => {

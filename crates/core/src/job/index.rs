@@ -30,7 +30,8 @@ pub struct Indexes {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueKey {
     priority: Reverse<u32>,
-    family: JobId,
+    /// The id whose place it has, and whether it is just after that.
+    place: (JobId, bool),
     first_task: Option<u32>,
     pub id: JobId,
 }
@@ -68,7 +69,9 @@ impl Array {
 impl QueueKey {
     pub fn of(job: &Job) -> Self {
         let first_task = job.array.as_ref().and_then(|part| part.tasks.first());
-        Self { priority: Reverse(job.priority), family: job.family(), first_task, id: job.id }
+        let behind = job.waiting().and_then(|waiting| waiting.behind);
+        let place = behind.map_or((job.family(), false), |last| (last, true));
+        Self { priority: Reverse(job.priority), place, first_task, id: job.id }
     }
 }
 

@@ -58,6 +58,7 @@ impl Cluster {
             failed_nodes: Vec::new(),
             freezes_without_lease: self.jobs[id].spec.is_requeueable(),
             frozen_until: None,
+            has_had_its_turn: false,
             preemption: None,
             gap: None,
             network,
@@ -182,6 +183,8 @@ impl Cluster {
 
     pub(crate) fn begin_next_attempt(&mut self, id: JobId, requeue: Requeue) {
         let now = self.now;
+        let behind =
+            self.jobs[id].run().filter(|run| run.has_had_its_turn).map(|_| self.jobs.last_id());
         self.prepare_next_attempt(id);
         self.jobs.supersede(id, |job| {
             // A hold that was put on the running job takes effect now.
@@ -189,8 +192,13 @@ impl Cluster {
             let progress = vec![Progress::Fulfilled; job.spec.dependency.conditions.len()];
             let pause = if job.resumption.is_some() { 0 } else { REQUEUE_PAUSE_SECONDS };
             let not_before = Some(now.plus_seconds(pause)).max(job.spec.begin);
-            job.state =
-                JobState::Pending(Waiting { hold, progress, not_before, ..Waiting::default() });
+            job.state = JobState::Pending(Waiting {
+                hold,
+                progress,
+                not_before,
+                behind,
+                ..Waiting::default()
+            });
             job.priority = priority_of(&job.spec, hold);
             job.submitted = now;
             job.eligible = None;

@@ -169,6 +169,25 @@ fn a_job_that_can_be_saved_fills_a_gap_and_is_gone_when_it_closes() {
 }
 
 #[test]
+fn a_job_that_is_saved_at_its_limit_lets_those_that_waited_go_first() {
+    let mut cluster = TestCluster::with_nodes(1);
+    let carries_on = with(saveable(job(4, 60)), |spec| {
+        spec.checkpoint.iter_mut().for_each(|own| own.max_restarts = 9)
+    });
+    let [saved, next] = [carries_on, job(4, 60)].map(|job| cluster.submit(job));
+    cluster.pass(60 * MINUTE - 5000);
+    cluster.answer_all();
+    cluster.clean_up_all();
+    let newcomer = cluster.submit(job(4, 60));
+    assert_eq!(cluster.state(next), StateCode::Running);
+    cluster.finish(next, 0);
+    assert_eq!(
+        [saved, newcomer].map(|id| cluster.state(id)),
+        [StateCode::Running, StateCode::Pending]
+    );
+}
+
+#[test]
 fn a_gap_that_nothing_closes_any_more_costs_no_save() {
     let mut cluster = TestCluster::with_nodes(1);
     let [_, wide, filler] =

@@ -126,7 +126,8 @@ fn a_replay_gives_the_waits_that_each_policy_must() {
     assert_eq!(figures("log.swf.gz --policy easy --svg chart.svg"), [31.75, 68.0]);
     assert_eq!(figures("log.swf --cpus-per-node 1"), [31.75, 68.0]);
     let [mean, longest] = figures("log.swf --checkpointable 100 --checkpoint-cost 30");
-    assert!(mean < 18.0 && longest == 59.0, "{mean} {longest}");
+    // The long job works in the gap, and the first is saved at its limit: both end soon after the wide one.
+    assert!(mean < 21.0 && longest < 59.0, "{mean} {longest}");
     cluster.output("python3 -c 'import xml.dom.minidom as xml; xml.parse(\"chart.svg\")'");
     cluster.run("drover replay chart.svg").failed_saying("line 1");
 }
