@@ -100,7 +100,7 @@ fn wording(kind: RefusalKind) -> (&'static str, u16) {
         }
         UnknownPartition => ("Unknown queue", 15020),
         PartitionClosed => ("Queue is not enabled", 15023),
-        ImpossibleRequest | TimeLimitTooLong | StepTooLarge | UnknownFeature => {
+        ImpossibleRequest | TimeLimitTooLong | StepTooLarge | UnknownFeature | OverLimit => {
             ("Job violates queue and/or server resource limits", 15036)
         }
         UnknownNode => ("Unknown node", 15062),

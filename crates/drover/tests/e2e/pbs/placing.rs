@@ -82,6 +82,7 @@ fn what_cannot_be_had_as_written_is_refused_by_name() {
         ("-l nodes=n9", "n9"),
         ("-l nodes=5", "resource limits"),
         ("-l select=2:ncpus=3,place=pack", "resource limits"),
+        ("-l select=1:ngpus=1", "GPU"),
         ("-l select=2000000000:ncpus=2000000000", "at most"),
         ("-l walltime=soon", "walltime"),
         ("-l mem=4xb", "mem"),
@@ -95,4 +96,18 @@ fn what_cannot_be_had_as_written_is_refused_by_name() {
     }
     cluster.run("printf '\\n#PBS -l foo=1\\ntrue' | qsub").failed_saying("on line 2");
     assert_eq!(cluster.output("qstat -x"), "");
+}
+
+#[test]
+fn gpus_are_granted_by_chunk_and_listed_in_the_gpu_file() {
+    let cluster = Cluster::start_with("--nodes 2 --cpus 4 --memory 4000 --gpus 2");
+    let cases = [
+        ("nodes=2:ppn=2:gpus=1", "0 n1-gpu0 n2-gpu0\n"),
+        ("select=4:ncpus=1:ngpus=1", "0,1 n1-gpu0 n1-gpu1 n2-gpu0 n2-gpu1\n"),
+        ("ncpus=2,ngpus=2", "0,1 n1-gpu0 n1-gpu1\n"),
+    ];
+    for (list, expected) in cases {
+        let script = "echo $CUDA_VISIBLE_DEVICES $(cat $PBS_GPUFILE)";
+        assert_eq!(run(&cluster, &format!("-l {list}"), script), expected, "{list}");
+    }
 }

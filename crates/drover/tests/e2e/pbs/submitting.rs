@@ -6,7 +6,7 @@ use crate::harness::{Cluster, USER, lacks_program, lacks_root, source};
 #[test]
 fn a_script_starts_at_home_with_pbs_variables_and_only_those_passed_on() {
     let cluster = Cluster::start();
-    let script = "\u{feff}#PBS -N greet # a note\r\n  #PBS -l walltime=90,\\\r\nmem=100mb -v \"A,B='1,2'\"\r\n\
+    let script = "\u{feff}#PBS -N greet -v \"A,B='1,2'\" # a note\r\n  #PBS -l walltime=90,\\\r\nmem=100mb\r\n\
         \r\necho $PBS_JOBID $PBS_JOBNAME $PBS_QUEUE $PBS_O_QUEUE $PBS_ENVIRONMENT $PBS_WALLTIME\r\n\
         echo $A $B ${C-unset}; pwd; echo $PBS_O_WORKDIR; qstat $PBS_JOBID | wc -l\r\n\
         echo trouble >&2; exit 3\r\n#PBS -N late\r\n";
