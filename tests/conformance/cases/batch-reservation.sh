@@ -20,4 +20,5 @@ refused 'Requested reservation is in use' scontrol delete res=later
 scontrol update job=$b ReservationName=course
 touch a.go
 finish $a $b
-acct $b State,Reservation,NodeList -X
+await settled $b
+sacct -nXP -j $b -o State,Reservation,NodeList

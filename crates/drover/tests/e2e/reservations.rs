@@ -119,7 +119,7 @@ fn a_reservation_is_for_its_users_groups_and_accounts_alone() {
     cluster.output(
         "sacctmgr -i add account science,art && sacctmgr -i add account optics parent=science",
     );
-    cluster.output(&format!("sacctmgr -i add user {USER} account=optics,art"));
+    cluster.output(&format!("sacctmgr -i add user $(id -nu {USER}) account=optics,art"));
     cluster.output("scontrol update res=r groups= accounts=Science");
     submit(USER, "-A optics").succeeded();
     submit(USER, "-A art").failed_saying(denied);
