@@ -12,7 +12,9 @@ use crate::schedule::{GpuNeed, settle_gpus, stock_of};
 /// The step with what it takes over from its job's request, and the counts that follow.
 pub fn completed(job: &Job, spec: &StepSpec) -> Result<StepSpec, Refusal> {
     let (mut spec, inherited) = (spec.clone(), &job.spec.resources.gpus);
-    if spec.resources.gpus == GpuRequest::default() && !spec.is_transfer {
+    // What PBS's task manager starts is often a daemon, whose children need all of the GPUs.
+    let inherits = !spec.is_transfer && spec.task.is_none();
+    if inherits && spec.resources.gpus == GpuRequest::default() {
         spec.resources.gpus = GpuRequest {
             per_task: inherited.per_task.clone().map(|gpus| GpuCount {
                 kind: inherited.counts().find_map(|gpus| gpus.kind.clone()),

@@ -219,12 +219,12 @@ impl<'a> Layout<'a> {
     }
 
     fn fits(&self, room: &Room<'_>, tasks: u32, gpus: u32) -> bool {
-        self.has_memory(room, tasks, gpus)
-            && (self.overcommits() || self.cpus_for_gpus(gpus) <= room.cpus.len())
-            && self
-                .gpus
-                .as_ref()
-                .is_none_or(|need| tasks <= need.most_tasks && room.gpus.pick(need, gpus).is_some())
+        let has_gpus = |need: &GpuNeed<'_>| {
+            tasks <= need.most_tasks
+                && room.gpus.pick(need, gpus).is_some()
+                && (self.overcommits() || self.cpus_for_gpus(gpus) <= room.cpus.len())
+        };
+        self.has_memory(room, tasks, gpus) && self.gpus.as_ref().is_none_or(has_gpus)
     }
 
     /// The most that the room can give towards a total of GPUs.

@@ -110,6 +110,19 @@ fn gpus_stay_with_a_job_through_a_suspension_and_a_restart() {
 }
 
 #[test]
+fn a_later_job_borrows_a_gpu_only_if_it_is_done_before_a_waiting_job_needs_it() {
+    let mut cluster = with_gpus(&["4"]);
+    let jobs = [("node=3", 600), ("node=4", 600), ("node=1", 900), ("node=1", 300), ("", 900)];
+    let jobs = jobs.map(|(words, seconds)| {
+        let mut job = job(words);
+        job.spec.time_limit = Some(TimeLimit::Seconds(seconds));
+        cluster.submit(job)
+    });
+    let running = jobs.map(|id| cluster.state(id) == StateCode::Running);
+    assert_eq!(running, [true, false, false, true, true]);
+}
+
+#[test]
 fn a_request_that_cannot_be_met_is_refused_with_its_cause() {
     let mut cluster = with_gpus(&["a100:4", "v100:2"]);
     for (words, phrase) in [
@@ -169,7 +182,7 @@ fn any_request() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn every_accepted_job_runs_with_what_it_asked_for_and_no_gpu_is_given_twice(

@@ -46,3 +46,33 @@ fn a_job_goes_beneath_the_lowest_and_tightest_switch_that_holds_it() {
         assert_eq!(nodes_of(&cluster, job), expected);
     }
 }
+
+#[test]
+fn a_job_waits_for_its_switches_but_no_longer_than_it_said_or_the_site_allows() {
+    for (leaves, wait, waited) in
+        [(2, Some(60), 0), (1, Some(60), 60), (1, Some(9999), 600), (1, None, 600)]
+    {
+        let mut cluster = on_tree();
+        cluster.submit(wide(3, 3, "n[1-2,7]"));
+        let mut job = wide(3, 3, "");
+        job.spec.resources.switches = Some(SwitchBound { leaves, wait });
+        let job = cluster.submit(job);
+        if waited > 0 {
+            cluster.pass(waited * 1000 - 1);
+            assert_eq!(cluster.state(job), StateCode::Pending);
+            cluster.pass(1);
+        }
+        assert_eq!(nodes_of(&cluster, job), "n[5-6,8]", "{leaves}@{wait:?}");
+    }
+}
+
+#[test]
+fn a_job_that_waits_for_one_leaf_starts_when_one_comes_free() {
+    let mut cluster = on_tree();
+    let [_, in_the_way] = ["n[1-2]", "n[7-8]"].map(|nodes| cluster.submit(wide(2, 2, nodes)));
+    let mut job = wide(3, 3, "");
+    job.spec.resources.switches = Some(SwitchBound { leaves: 1, wait: None });
+    let job = cluster.submit(job);
+    cluster.finish(in_the_way, 0);
+    assert_eq!(nodes_of(&cluster, job), "n[7-9]");
+}

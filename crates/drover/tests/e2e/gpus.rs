@@ -117,7 +117,7 @@ fn a_job_opens_only_its_own_devices_and_its_tasks_open_each_others() {
     );
     cluster.script(
         "opens",
-        "#!/bin/sh\nfor name in full random zero; do (: </dev/$name) 2>/dev/null && printf $name,; done\n",
+        "#!/bin/sh\nfor name in full random zero; do (: </dev/$name) 2>/dev/null && printf $name,; done\ntrue\n",
     );
     let seen = |options: &str| {
         of_tasks(
