@@ -90,6 +90,8 @@ enum Event {
     /// The processes that a dead supervisor left are gone.
     Swept(StepKey, PartResult),
     Unkillable(StepKey, String),
+    /// The agent has had SIGCONT.
+    Continued,
     /// The run's end was not the beginning of ours.
     Believed(drover_model::RunId),
     Stream(streams::Request),
@@ -127,6 +129,7 @@ async fn serve(mut config: Config) -> Result<(), Error> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     // Its settings come from the controller, and it must outlive a reload of every daemon.
     let _hang_ups = signal(SignalKind::hangup())?;
+    let mut continues = signal(SignalKind::from_raw(libc::SIGCONT))?;
     let mut open_files = rustix::process::getrlimit(Resource::Nofile);
     let usual_open_files = std::mem::replace(&mut open_files.current, open_files.maximum);
     rustix::process::setrlimit(Resource::Nofile, open_files).map_err(io::Error::from)?;
@@ -157,6 +160,12 @@ async fn serve(mut config: Config) -> Result<(), Error> {
             node.tidy();
         }
     };
+    let own_events = events.clone();
+    let noting_continues = async {
+        while continues.recv().await.is_some() {
+            let _ = own_events.send(Event::Continued);
+        }
+    };
     let serving = async {
         tokio::select! {
             refusal = follow_controller(uplink.clone(), survey, events.clone()) => Err(Error::Rejected(refusal)),
@@ -169,6 +178,7 @@ async fn serve(mut config: Config) -> Result<(), Error> {
         biased;
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
+        () = noting_continues => Ok(()),
         result = serving => result,
     };
     // What stops a guest also stops its jobs, which must not be reported as having ended.

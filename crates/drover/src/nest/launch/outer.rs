@@ -4,6 +4,7 @@
 
 use std::env::{split_paths, var, var_os};
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -25,6 +26,12 @@ pub fn command(name: &str, job: &str) -> Result<PathBuf> {
             "the {name} of the system that runs this job is not on PATH; add it, or use --hosts"
         )
     })
+}
+
+/// What one of those commands prints.
+pub fn ask(name: &str, job: &str, arguments: &[&str]) -> Option<String> {
+    let ran = Command::new(command(name, job).ok()?).args(arguments).stdin(Stdio::null()).output();
+    Some(String::from_utf8_lossy(&ran.ok()?.stdout).into_owned())
 }
 
 fn is_drovers(job: &str) -> bool {

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::env::{var, var_os};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 use drover_model::NodeName;
@@ -34,9 +33,7 @@ pub fn grants() -> Result<Grants> {
 fn describe_job() -> Option<String> {
     let id = var("PBS_JOBID").ok()?;
     let number = id.split('.').next()?.replace('[', "_").replace(']', "");
-    let mut qstat = Command::new(outer::command("qstat", &number).ok()?);
-    let ran = qstat.args(["-f", &id]).stdin(Stdio::null()).output().ok()?;
-    Some(String::from_utf8_lossy(&ran.stdout).into_owned())
+    outer::ask("qstat", &number, &["-f", &id])
 }
 
 /// OpenPBS lists each node's resources in `exec_vnode`. Torque has a line of the node file for each

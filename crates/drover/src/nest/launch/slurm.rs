@@ -59,11 +59,31 @@ pub fn grants() -> Result<Grants> {
     // 0 stands for all of a node's memory.
     let megabytes = |name| var(name).ok()?.parse::<u64>().ok().filter(|&size| size > 0);
     let (per_node, per_cpu) = (megabytes("SLURM_MEM_PER_NODE"), megabytes("SLURM_MEM_PER_CPU"));
-    let share = |cpus: u32| Share {
-        cpus: Some(cpus),
-        memory_mb: per_node.or(per_cpu.map(|size| size.saturating_mul(cpus.into()))),
+    // `salloc` sets neither for a default, and nothing does for memory that comes with GPUs.
+    let described = per_node.or(per_cpu).is_none().then(describe_job).flatten();
+    let listed = memory_by_node(&described.unwrap_or_default());
+    let grant = |(node, cpus): (NodeName, u32)| {
+        let by_cpus = per_cpu.map(|size| size.saturating_mul(cpus.into()));
+        let memory_mb = per_node.or(by_cpus).or(listed.get(&node).copied());
+        (node, Share { cpus: Some(cpus), memory_mb })
     };
-    Ok(nodes.into_iter().zip(cpus.into_iter().map(share)).collect())
+    Ok(nodes.into_iter().zip(cpus).map(grant).collect())
+}
+
+fn describe_job() -> Option<String> {
+    let job = var("SLURM_JOB_ID").ok()?;
+    outer::ask("scontrol", &job, &["--details", "show", "job", &job])
+}
+
+/// From lines such as `Nodes=n[1-2] CPU_IDs=0-1 Mem=1000 GRES=`.
+fn memory_by_node(description: &str) -> BTreeMap<NodeName, u64> {
+    let read = |line: &str| {
+        let mut words = line.split_whitespace();
+        let nodes = hostlist::expand(words.next()?.strip_prefix("Nodes=")?).ok()?;
+        let size = words.find_map(|word| word.strip_prefix("Mem=")?.parse::<u64>().ok())?;
+        (size > 0).then(|| nodes.into_iter().map(move |node| (node, size)))
+    };
+    description.lines().filter_map(read).flatten().collect()
 }
 
 /// `2(x3),1` as `2,2,2,1`.
@@ -117,12 +137,13 @@ impl Launch for Srun {
         let _ = log.read_to_end(&mut text);
         let mut notices = self.transcript.read(&text);
         if let Some(exit) = exit {
-            let own = format!("srun {}", process::describe(exit));
-            notices.extend(self.transcript.nodes.iter().map(|node| Notice {
-                node: node.clone(),
-                why: self.last_words(node).unwrap_or_else(|| own.clone()),
-                is_clear: false,
-            }));
+            let notice = |node: &NodeName| {
+                let words =
+                    self.last_words(node).map(|words| format!("; the last word was: {words}"));
+                let why = format!("srun {}{}", process::describe(exit), words.unwrap_or_default());
+                Notice { node: node.clone(), why, is_clear: false }
+            };
+            notices.extend(self.transcript.nodes.iter().map(notice));
         }
         notices
     }

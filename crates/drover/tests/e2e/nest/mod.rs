@@ -12,6 +12,8 @@ use outer::{Outer, System};
 fn a_nest_works_in_a_job_of_real_slurm() {
     let Some(outer) = Outer::start(System::Slurm) else { return };
     suite::run(&outer);
+    let line = "salloc -Q -N2 -n3 drover nest -- sinfo -Nh -o '%N %c %m'";
+    assert_eq!(outer.run(line).succeeded(), "n1 2 1000\nn2 1 500");
 }
 
 #[test]
@@ -65,6 +67,22 @@ fn slurm_sees_one_job_while_a_thousand_run_and_a_later_allocation_finishes_them(
     for (half, nodes) in runs.chunks(500).zip([["n1", "n2", "n3"], ["n2", "n3", "n4"]]) {
         assert_eq!(half.iter().map(|run| run.1).collect::<BTreeSet<_>>(), nodes.into());
     }
+}
+
+#[test]
+fn a_script_whose_command_is_killed_just_before_its_agent_has_not_finished() {
+    let Some(outer) = Outer::start(System::Ssh) else { return };
+    // Slurm's order at the end of a job, drawn out until the script has exited with 0.
+    let script = r#"
+        sbatch -Q -w n1 -o /dev/null --wrap './gate swept & echo $$ $! >pids; wait'
+        until [ -e swept.in -a -s pids ]; do sleep 0.1; done
+        read -r script command <pids
+        agent=$(drover status | sed -n 's/^n1 *pid \([0-9]*\).*/\1/p')
+        kill -CONT "$agent"; kill "$command"
+        while [ -e "/proc/$script" ]; do sleep 0.01; done
+        kill "$agent""#;
+    let ran = outer.nest("swept", "--dir queue", script).wait();
+    assert!(ran.stderr.contains("1 job left in the queue"), "{ran:#?}");
 }
 
 #[test]

@@ -55,8 +55,7 @@ pub struct Node {
     next_traffic_sample: Option<tokio::time::Instant>,
     /// Kept to be reported again on a new connection.
     unkillable: Vec<(StepKey, String)>,
-    /// Runs whose end is not yet to be reported.
-    doubted: HashSet<RunId>,
+    doubts: doubt::Doubts,
     uplink: Uplink,
     is_welcome: bool,
     spool_is_full: bool,
@@ -97,6 +96,7 @@ impl Node {
             Event::Checkpoint(report) => self.report(Report::Checkpoint(report)),
             Event::Swept(step, result) => self.finish_step(step, result),
             Event::Unkillable(step, reason) => self.report_unkillable(step, reason),
+            Event::Continued => self.doubts.last_continued = Some(std::time::Instant::now()),
             Event::Believed(run) => self.believe(run),
             Event::Stream(request) => {
                 let is_known = self.ledger.steps().contains_key(&request.step);
@@ -202,7 +202,7 @@ impl Node {
 
     /// Before the welcome nothing is sent, so that what follows it is in order.
     fn report(&self, report: Report) {
-        if self.is_welcome && !self.is_doubted(&report) {
+        if self.is_welcome && !self.doubts.holds(&report) {
             self.uplink.send(FromAgent::Report(report));
         }
     }

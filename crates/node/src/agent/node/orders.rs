@@ -146,6 +146,7 @@ impl Node {
             pmix_port: None,
         };
         self.pool.send(supervisor, ToSupervisor::Start(Box::new(assignment)));
+        self.note_start(step);
         self.streams.insert(step, supervisor, secret);
         self.streams.announce(&self.spool, step);
         Ok(())

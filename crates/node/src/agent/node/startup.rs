@@ -74,7 +74,7 @@ impl Node {
             interconnect: crate::interconnect::Interconnect::default(),
             next_traffic_sample: Some(tokio::time::Instant::now()),
             unkillable: Vec::new(),
-            doubted: HashSet::new(),
+            doubts: super::doubt::Doubts::default(),
             is_welcome: false,
             networks,
             spool_is_full: false,
