@@ -86,6 +86,19 @@ fn a_script_whose_command_is_killed_just_before_its_agent_has_not_finished() {
 }
 
 #[test]
+fn a_nest_has_only_the_gpus_of_its_job() {
+    let Some(outer) = Outer::start(System::Drover) else { return };
+    outer.run("sbatch -w n1 --gres=gpu:1 --mem=10 -o /dev/null --wrap './gate other'").succeeded();
+    outer.files.await_gate("other");
+    let script =
+        "srun -w n1 --gres=gpu:a100:1 printenv CUDA_VISIBLE_DEVICES; srun --gres=gpu:2 true";
+    let ran = outer.nest_after("--gres=gpu:1 -w n[1-3]", "", "some", "", script).wait();
+    assert_eq!(ran.stdout, "1\n", "{ran:#?}");
+    ran.failed_saying("GPU");
+    outer.nest("none", "", "srun --gres=gpu:1 true").wait().failed_saying("GPU");
+}
+
+#[test]
 fn a_host_that_ssh_cannot_enter_is_named_and_the_others_are_cleared() {
     let Some(outer) = Outer::start(System::Ssh) else { return };
     let refused = outer.run("drover nest --hosts n1,n4 -- touch ran");

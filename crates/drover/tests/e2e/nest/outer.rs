@@ -68,7 +68,7 @@ impl Outer {
             System::Slurm => &format!("{:?} up slurm", source("scripts/reference-slurm")),
             System::Ssh => SSHD,
             System::Drover | System::Pbs => {
-                "drover up --dir outer --nodes 4 --cpus 4 --memory 4000"
+                "drover up --dir outer --nodes 4 --cpus 4 --memory 4000 --gpus a100:2"
             }
         };
         outer.as_root(start).succeeded();
