@@ -122,6 +122,16 @@ impl Cluster {
         self.limit_never_met(job).filter(|_| denies).map(refuse).map_or(Ok(()), Err)
     }
 
+    /// A finished job that is brought back is held to the limits of a new one. An administrator
+    /// may bring it back whatever has become of its account.
+    pub(crate) fn admit_again(&self, caller: Caller, job: &Job) -> Result<(), Refusal> {
+        let mut trial = job.clone();
+        if !caller.is_administrator {
+            self.associate(caller, &mut trial)?;
+        }
+        self.admit_within_limits(&mut trial, None)
+    }
+
     /// A job that names no time, or a least time that fits, gets the longest that it may have.
     fn fit_time_limit(&self, job: &mut Job) {
         let longest = self.partitions_of(job).map(|partition| {

@@ -147,6 +147,7 @@ impl Cluster {
             JobAction::Requeue { .. } if is_pending => {
                 refuse(RefusalKind::JobNotRunning, "is still waiting")
             }
+            JobAction::Requeue { .. } if job.is_finished() => self.admit_again(caller, job),
             JobAction::Requeue { .. } => Ok(()),
             _ if job.is_finished() => refuse(RefusalKind::JobFinished, "has already finished"),
             JobAction::Signal { signal, .. } if *signal > HIGHEST_SIGNAL => {

@@ -165,6 +165,20 @@ fn every_task_of_an_array_counts_as_submitted() {
 }
 
 #[test]
+fn requeueing_a_finished_job_is_no_way_round_a_limit_or_back_into_an_account() {
+    let mut cluster = TestCluster::with_accounts(1);
+    cluster.set(account("physics"), limit(EachUser, Measure::Submitted, 1));
+    let requeue = JobAction::Requeue { hold: false };
+    let first = cluster.submit_as(ALICE, cpus(1)).unwrap();
+    cluster.finish(first, 0);
+    let second = cluster.submit_as(ALICE, cpus(1)).unwrap();
+    assert_eq!(cluster.try_act(ALICE, first, requeue.clone()), Err(RefusalKind::OverLimit));
+    cluster.finish(second, 0);
+    cluster.try_change(&[AccountChange::Remove(member("alice", "physics"))]).unwrap();
+    assert_eq!(cluster.try_act(ALICE, first, requeue), Err(RefusalKind::InvalidAccount));
+}
+
+#[test]
 fn a_job_gets_the_longest_time_allowed_and_a_longer_one_waits_or_is_refused() {
     let timed = |seconds| batch(|spec| spec.time_limit = Some(TimeLimit::Seconds(seconds)));
     let mut cluster = TestCluster::with_accounts(1);

@@ -70,6 +70,29 @@ fn a_partition_takes_its_limits_from_a_qos() {
 }
 
 #[test]
+fn a_limit_on_gpus_holds_back_only_the_jobs_that_want_one() {
+    let cluster = Cluster::configured("[[nodes]]\nnames = 'n[1-2]'\ngpus = 2\n");
+    cluster.output("sacctmgr -i modify qos normal set MaxTRESPerUser=gres/gpu=2");
+    cluster.submit("--gres=gpu:2 --wrap './gate a'");
+    let second = cluster.submit("--gpus=1 --wrap true");
+    assert_eq!(cluster.finish(cluster.submit("--wrap true"), "State"), "COMPLETED");
+    assert_eq!(cluster.output(&format!("squeue -h -j {second} -o %r")), "QOSMaxGRESPerUser");
+    cluster.run("srun --immediate --gpus=1 true").failed_saying("cannot start now");
+    cluster.open_gate("a");
+    assert_eq!(cluster.finish(second, "State"), "COMPLETED");
+}
+
+#[test]
+fn the_configured_weights_decide_whether_size_counts() {
+    let cluster = Cluster::configured("[priority]\nsize = 1600\nfavor_small = true\nage = 0\n");
+    cluster.submit("-N4 --exclusive --wrap './gate a'");
+    cluster.submit("-n12 --wrap true");
+    cluster.submit("-n4 --nice=7 --wrap true");
+    assert_eq!(cluster.output("sprio -w -h -o '%A %J'"), "0 1600");
+    cluster.await_output("sprio -h -o '%Y %J %N'", "2147484048 400 0\n2147484841 1200 7");
+}
+
+#[test]
 fn qos_and_then_fair_share_order_the_queue_and_the_reports_agree() {
     let cluster = with_accounts();
     cluster.output("sacctmgr -i add qos high priority=10");
