@@ -80,7 +80,7 @@ impl Cluster {
         let mut cluster = Self {
             nodes: NodeTable::restore(records.nodes, &settings),
             checkpoints: CheckpointTable::restore(records.checkpoints, |id| jobs.get(id).is_some()),
-            scheduler: Scheduler::restore(&jobs),
+            scheduler: Scheduler::restore(&jobs, now),
             jobs,
             steps: StepTable::restore(records.steps),
             news: VecDeque::new(),

@@ -18,3 +18,4 @@ pub(crate) use admit::limit_in;
 pub(crate) use submit::priority_of;
 pub use submit::{Forecast, NewJob};
 pub(crate) use table::JobTable;
+pub(crate) use timers::latest_start;

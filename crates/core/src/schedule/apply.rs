@@ -13,6 +13,9 @@ use super::{Plan, Portion, Rules, Shape, Start};
 use crate::Cluster;
 use crate::job::JobTable;
 
+/// How long a controller that has just started waits to hear from every node.
+const ROLL_CALL_SECONDS: u64 = 10;
+
 pub struct Scheduler {
     /// The last plan, less what has been carried out. It is what commands are told about waiting jobs.
     pub(super) decision: Plan,
@@ -22,15 +25,19 @@ pub struct Scheduler {
     pub experience: Experience,
     /// The jobs that preemption has suspended, and perhaps some that have run on since.
     pub(super) suspended: BTreeSet<JobId>,
+    /// While nodes are still coming back, a booking made on the others would be too late and a
+    /// victim might be needless. Until then no job passes another, and none is preempted.
+    pub(super) roll_call_ends: Option<Timestamp>,
 }
 
 impl Scheduler {
-    pub fn restore(jobs: &JobTable) -> Self {
+    pub fn restore(jobs: &JobTable, now: Timestamp) -> Self {
         Self {
             decision: Plan::default(),
             is_stale: true,
             estimates: None,
             experience: Experience::default(),
+            roll_call_ends: Some(now.plus_seconds(ROLL_CALL_SECONDS)),
             suspended: jobs.iter().filter(|job| awaits_room(job)).map(|job| job.id).collect(),
         }
     }
@@ -69,6 +76,10 @@ impl Cluster {
 
     fn plan(&mut self) -> Plan {
         self.scheduler.suspended.retain(|&id| self.jobs.get(id).is_some_and(awaits_room));
+        self.scheduler.roll_call_ends = self.scheduler.roll_call_ends.filter(|ends| {
+            (1..=ROLL_CALL_SECONDS * 1000).contains(&ends.millis_since(self.now))
+                && self.nodes.iter().any(|node| !node.has_reported && node.record.outage.is_none())
+        });
         if self.jobs.indexes().queue.is_empty() && self.scheduler.suspended.is_empty() {
             return Plan::default();
         }

@@ -6,8 +6,8 @@ use std::collections::HashSet;
 
 use drover_model::{Job, JobId, JobState, NodeName, PreemptMode, TimeLimit, Timestamp};
 
-use super::closures::Closures;
-use super::lane::{Claim, INDEFINITE, Lane, Span};
+use super::closures::{Access, Closures};
+use super::lane::{Claim, INDEFINITE, Lane, NEVER, Span};
 use super::request::{Opening, Request, span_of};
 use super::{Occupants, Offer, Portion, Stock};
 use crate::Cluster;
@@ -175,6 +175,23 @@ impl<'a> Calendar<'a> {
         Offer { free: free.least(node.whole), occupants: Occupants::Nobody, ..node }
     }
 
+    /// What a suspended job could have back. It gives way only to a job with a booked time: one
+    /// without may be waiting for the very memory that the suspended job keeps until it ends.
+    pub fn cores_to_resume(&mut self, position: usize, job: &Job, span: Span) -> u32 {
+        let node = self.nodes[position];
+        if self.lane(position).booked().iter().any(|claim| claim.occupant.is_some()) {
+            let span = Span { until: span.until.min(INDEFINITE), ..span };
+            return self.node_during(position, job, span).free.cores;
+        }
+        if node.occupants.admit(job) { node.free.cores } else { 0 }
+    }
+
+    /// The nodes that reservations leave to the job at this moment.
+    pub fn access_now(&self, job: &Job) -> Option<Access<'_>> {
+        let now = self.cluster.now;
+        self.closures.access(job, Span { from: now, until: now.plus_millis(1) })
+    }
+
     /// Where the job fits throughout the span.
     pub fn place(
         &mut self,
@@ -252,7 +269,15 @@ impl<'a> Calendar<'a> {
         let slots = request.openings.iter().enumerate().filter_map(|(place, opening)| {
             let mut search = |limit| self.search(request, place, limit, &times, &barriers);
             let least = Some(request.least_limit(opening)).filter(|&own| own < opening.time_limit);
-            search(opening.time_limit).or_else(|| search(least?))
+            let whole = search(opening.time_limit);
+            let is_sooner =
+                |own: &Slot| whole.as_ref().is_none_or(|whole| own.span.from < whole.span.from);
+            let Some(mut slot) = least.and_then(search).filter(is_sooner) else { return whole };
+            // It will take more of the gap than the least that it accepts.
+            if let Some(&closes) = barriers.iter().find(|&&own| own >= slot.span.until) {
+                slot.span.until = closes.min(span_of(slot.span.from, opening.time_limit).until);
+            }
+            Some(slot)
         });
         slots.min_by_key(|slot| slot.span.from)
     }
@@ -293,8 +318,13 @@ impl<'a> Calendar<'a> {
         self.hold_licences(job, span);
     }
 
-    /// Nobody else is to have these cores of the node.
-    pub fn set_aside(&mut self, position: usize, cores: u32) {
+    /// Nobody but the job is to have so many cores of the node, of those free now and those to come.
+    pub fn set_aside(&mut self, position: usize, job: &Job, cores: u32) {
+        let to_come = tokens(cores).minus(self.nodes[position].free);
+        if to_come.cores > 0 {
+            let span = Span { from: self.cluster.now, until: NEVER };
+            self.book_node(position, Claim { occupant: None, ..Claim::new(job, to_come, span) });
+        }
         self.take_cores(position, cores, |node| node.free = node.free.minus(tokens(cores)));
         self.lanes[position].held_mut();
     }

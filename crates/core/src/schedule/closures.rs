@@ -71,9 +71,8 @@ impl<'a> Closures<'a> {
         let binds = |other: &Reservation| {
             own.is_none_or(|own| other.is_maintenance && !own.reservation.is_maintenance)
         };
-        let closed = self.0.iter().filter(|closure| {
-            binds(closure.reservation) && closure.periods.iter().any(|own| own.overlaps(span))
-        });
+        let closed =
+            self.0.iter().filter(|closure| binds(closure.reservation) && closure.meets(span));
         Some(Access { own, closed: closed.collect() })
     }
 
@@ -84,6 +83,20 @@ impl<'a> Closures<'a> {
             None => None,
         };
         Some(Access { own, closed: Vec::new() })
+    }
+}
+
+impl Closure<'_> {
+    /// Beyond the periods that are known, a span meets one for certain if it is longer than the
+    /// pause between two.
+    fn meets(&self, span: Span) -> bool {
+        let length = |span: &Span| span.until.millis_since(span.from);
+        let recurrence = self.reservation.repeat.zip(self.periods.last());
+        self.periods.iter().any(|own| own.overlaps(span))
+            || recurrence.is_some_and(|(repeat, last)| {
+                last.until < span.until
+                    && length(&span) > (repeat.seconds() * 1000).saturating_sub(length(last))
+            })
     }
 }
 

@@ -42,12 +42,14 @@ impl Lines {
         self.unwanted.is_empty() && !self.firsts[Line::Nodes as usize].is_empty()
     }
 
-    /// Whether earlier jobs wait for every node that this one could use.
+    /// Whether earlier jobs wait for every node that this one could use now.
     pub fn is_behind(&self, request: &Request<'_>, calendar: &Calendar<'_>) -> bool {
         if self.firsts[Line::Nodes as usize].is_empty() {
             return false;
         }
-        let open = self.unwanted.iter().position(|&own| request.could_use(&calendar.nodes[own]));
+        let Some(access) = calendar.access_now(request.job) else { return true };
+        let is_open = |&own: &usize| access.allows(own) && request.could_use(&calendar.nodes[own]);
+        let open = self.unwanted.iter().position(is_open);
         calendar.spend(open.unwrap_or(self.unwanted.len()));
         open.is_none()
     }

@@ -1,6 +1,7 @@
 //! What the scheduler expects for waiting jobs, from the same pass by which it decides.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 
 use drover_model::{
     Estimate, Job, JobId, JobSpec, Memory, NodeCount, Outlook, Remedy, TimeLimit, Timestamp,
@@ -16,6 +17,8 @@ use crate::{Cluster, Forecast};
 const CHEAP_EFFORT: usize = 100_000;
 const REUSED_SECONDS: u64 = 10;
 const JOBS_NAMED: usize = 20;
+/// Each may take a pass.
+const PARTITIONS_TRIED: usize = 3;
 
 pub struct Estimates {
     by_job: HashMap<JobId, Estimate>,
@@ -84,6 +87,8 @@ impl Cluster {
         let on_nodes = lanes.iter().filter_map(|&lane| pass.calendar.nodes.get(lane));
         let tenants = on_nodes.flat_map(|node| self.nodes.tenants_of(node.name));
         in_the_way.extend(tenants.filter(|&id| super::calendar::is_suspended(&self.jobs[id])));
+        let mut named = HashSet::new();
+        in_the_way.retain(|&id| named.insert(id));
         in_the_way.truncate(JOBS_NAMED);
         let mut pass = self.pass_ahead_of(&job, Purpose::Decide);
         let is_reserved = self.is_booked(id);
@@ -97,6 +102,7 @@ impl Cluster {
             let mut changed = job.clone();
             change(changed.spec.make_mut());
             self.admit(&mut changed).is_ok()
+                && self.admit_within_limits(&mut changed, Some(job)).is_ok()
                 && Request::new(self, &changed, pass.standings.highest(&changed))
                     .is_ok_and(|request| pass.start_now(&request, Shortening::AsAsked).is_ok())
         };
@@ -121,9 +127,11 @@ impl Cluster {
                 .map(Remedy::TimeLimit),
         );
         let others = self.settings.partitions.iter().map(|partition| &partition.name);
-        let mut others = others.filter(|name| !job.spec.partitions.contains(name));
+        let others = others.filter(|name| !job.spec.partitions.contains(name));
+        let others =
+            others.filter(|&name| starts_with(&|spec| spec.partitions = vec![name.clone()]));
         let partition =
-            others.find(|&name| starts_with(&|spec| spec.partitions = vec![name.clone()]));
+            others.take(PARTITIONS_TRIED).find(|name| self.is_not_outranked_in(name, job));
         remedies.extend(partition.cloned().map(Remedy::Partition));
         if job.resumption.is_some() {
             return remedies;
@@ -159,6 +167,21 @@ impl Cluster {
         remedies.extend(cpus.map(Remedy::CpusPerTask));
         remedies.extend(memory.map(Remedy::MemoryPerNode));
         remedies
+    }
+
+    /// In a lower tier more jobs are ahead of it, and the room may be kept for one of them.
+    fn is_not_outranked_in(&self, partition: &str, job: &Job) -> bool {
+        let mut moved = job.clone();
+        moved.spec.make_mut().partitions = vec![partition.to_owned()];
+        let mut pass = Pass::new(self, Purpose::Decide);
+        let standing = pass.standings.highest(&moved);
+        if standing >= pass.standings.highest(job) {
+            return true;
+        }
+        let place = |job: &Job| (job.priority, Reverse(job.family()));
+        pass.run(|other| (other.standing, place(other.job)) > (standing, place(job)));
+        Request::new(self, &moved, standing)
+            .is_ok_and(|request| pass.start_now(&request, Shortening::AsAsked).is_ok())
     }
 
     /// Where a job that is not in the queue would start, and when if that is known.

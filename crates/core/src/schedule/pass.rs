@@ -40,6 +40,8 @@ pub struct Pass<'a> {
     pub(super) purpose: Purpose,
     pub(super) calendar: Calendar<'a>,
     pub(super) quota: Quota<'a>,
+    /// Also counts the jobs that are booked, so that no later one uses up a limit of theirs.
+    pub(super) promised: Quota<'a>,
     pub(super) standings: Standings<'a>,
     pub(super) lines: Lines,
     pub(super) plan: Plan,
@@ -68,7 +70,7 @@ impl<'a> Pass<'a> {
         let preempted = preempted.filter(|job| is_suspended(job));
         let mut suspended: Vec<_> = preempted.map(|job| (standings.highest(job), job)).collect();
         suspended.sort_by_key(|(standing, job)| (*standing, std::cmp::Reverse(job.id)));
-        let edges = calendar.closures.edges();
+        let edges = calendar.closures.edges().chain(cluster.scheduler.roll_call_ends);
         let revisit = edges.filter(|&edge| cluster.now < edge && edge < INDEFINITE).min();
         Self {
             cluster,
@@ -76,6 +78,7 @@ impl<'a> Pass<'a> {
             lines: Lines::new(&calendar.nodes),
             calendar,
             quota: cluster.quota(),
+            promised: cluster.quota(),
             standings,
             plan: Plan { revisit, ..Plan::default() },
             provided: HashMap::new(),
@@ -206,7 +209,9 @@ impl<'a> Pass<'a> {
     }
 
     fn note_wait(&mut self, request: &Request<'a>, reason: WaitReason) {
-        let is_its_own = self.purpose == Purpose::Estimate || reason == WaitReason::Preempting;
+        let is_its_own = self.purpose == Purpose::Estimate
+            || reason == WaitReason::Preempting
+            || self.tasks_left(request.job) == 0;
         self.last_to_wait = (!is_its_own).then(|| (request.job, request.standing, reason.clone()));
         self.plan.waits.entry(request.job.id).or_insert(reason);
     }
@@ -221,7 +226,9 @@ impl<'a> Pass<'a> {
 
     /// One task of the job is about to have these.
     pub(super) fn provide(&mut self, job: &Job, opening: &Opening<'_>, portions: &[Portion]) {
-        self.quota.count(job, opening.partition, &self.demand_of(portions));
+        let demand = self.demand_of(portions);
+        self.quota.count(job, opening.partition, &demand);
+        self.promised.count(job, opening.partition, &demand);
         *self.provided.entry(job.id).or_default() += 1;
         if job.array.is_some() {
             *self.started_of_array.entry(job.family()).or_default() += 1;
@@ -343,8 +350,9 @@ impl<'a> Pass<'a> {
     ) -> Result<Vec<Portion>, Option<WaitReason>> {
         let mut place = |opening: &Opening<'_>| {
             let portions = self.calendar.place(request, opening, span).ok_or(None)?;
-            let check =
-                self.quota.check(request.job, opening.partition, &self.demand_of(&portions));
+            let is_booked = self.plan.bookings.contains_key(&request.job.id);
+            let quota = if is_booked { &self.quota } else { &self.promised };
+            let check = quota.check(request.job, opening.partition, &self.demand_of(&portions));
             check.map(|()| portions).map_err(|limit| Some(WaitReason::Limit(limit)))
         };
         place(opening).or_else(|limit| {
@@ -373,16 +381,18 @@ impl<'a> Pass<'a> {
             let now = self.cluster.now;
             let left = job.time_limit.seconds().map(|own| own.saturating_sub(job.elapsed(now)));
             let span = span_of(now, left.map_or(TimeLimit::Unlimited, TimeLimit::Seconds));
-            let nodes = self.calendar.nodes_during(job, span);
             let lent = job.allocation().iter().filter_map(|share| {
                 let position = self.calendar.position(&share.node)?;
-                Some((position, nodes[position].taken_by(job, share).cores))
+                Some((position, self.calendar.nodes[position].taken_by(job, share).cores))
             });
             let lent: Vec<(usize, u32)> = lent.collect();
-            if lent.iter().all(|&(position, cores)| nodes[position].free.cores >= cores) {
+            if lent.iter().all(|&(position, cores)| {
+                self.calendar.cores_to_resume(position, job, span) >= cores
+            }) {
                 self.plan.resumptions.push(job.id);
             }
-            lent.into_iter().for_each(|(position, cores)| self.calendar.set_aside(position, cores));
+            lent.into_iter()
+                .for_each(|(position, cores)| self.calendar.set_aside(position, job, cores));
         }
     }
 }

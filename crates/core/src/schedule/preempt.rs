@@ -8,6 +8,7 @@ use drover_model::{
 
 use super::calendar::is_suspended;
 use super::plan::Victim;
+use super::standing::Standings;
 use crate::{Cluster, NodeCommand};
 
 const SIGTERM: u8 = 15;
@@ -63,6 +64,12 @@ impl Cluster {
 
     pub(crate) fn end_grace(&mut self, id: JobId) {
         let Some(preemption) = self.jobs[id].run().and_then(|run| run.preemption) else { return };
+        if preemption.since < self.now
+            && !preemption.is_signalled
+            && !self.is_wanted_off(id, preemption.by)
+        {
+            return self.spare(id);
+        }
         self.edit_run(id, |run| {
             run.preemption = Some(Preemption { is_carried_out: true, ..preemption })
         });
@@ -72,6 +79,30 @@ impl Cluster {
         }
         let (outcome, requeue) = preemption.outcome();
         self.end(id, outcome, Exit::SUCCESS, requeue);
+    }
+
+    /// By the job that it was chosen for, or by another that may preempt it and counts on its going.
+    fn is_wanted_off(&self, id: JobId, by: JobId) -> bool {
+        let (victim, standings) = (&self.jobs[id], Standings::new(self));
+        let queued =
+            |id| self.jobs.get(id).filter(|job| job.waiting().is_some() && job.eligible.is_some());
+        let due = self.scheduler.decision.bookings.iter().filter(|(_, own)| {
+            own.at <= self.now && victim.nodes().any(|node| own.nodes.binary_search(node).is_ok())
+        });
+        queued(by).is_some()
+            || due
+                .filter_map(|(&id, _)| queued(id))
+                .any(|job| standings.terms(job, standings.highest(job), victim).is_some())
+    }
+
+    fn spare(&mut self, id: JobId) {
+        self.edit_run(id, |run| run.preemption = None);
+        let (run, text) = (self.jobs[id].run_id(), format!("job {id} is not preempted after all"));
+        if let Some(node) = self.jobs[id].nodes().next() {
+            self.outbox.command(node, NodeCommand::Notify { run, text: text.into() });
+        }
+        self.record(run, EventKind::PreemptionOver);
+        self.scheduler.rouse();
     }
 
     /// Unless another job still has some of its very CPUs.

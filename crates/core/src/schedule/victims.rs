@@ -5,10 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use drover_model::{Demand, Job, JobId, PreemptMode, StateCode, Timestamp};
 
 use super::calendar::Slot;
+use super::lane::Claim;
 use super::pass::Pass;
 use super::plan::Victim;
 use super::request::{Request, span_of};
 use super::standing::Terms;
+use crate::job::latest_start;
 
 #[derive(Clone, Copy)]
 struct Prospect<'a> {
@@ -22,15 +24,24 @@ struct Prospect<'a> {
 }
 
 impl<'a> Pass<'a> {
-    /// Books as many of the job's tasks as preemption makes room for. Returns whether any was.
+    /// Books as many of the job's tasks as preemption makes room for, or would if they did not fit as
+    /// soon without. Returns whether any waits for a victim.
     pub(super) fn preempt_for(&mut self, request: &Request<'a>, usable: &[usize]) -> bool {
-        let mut has_booked = false;
+        let (mut is_preempting, chosen) = (false, self.plan.victims.len());
         while self.standings.can_preempt(request.standing)
             && self.tasks_left(request.job) > 0
             && self.limit_on(request).is_none()
             && !self.is_exhausted()
-            && let Some((slot, victims)) = self.make_room(request, usable)
+            && let Some((mut slot, victims)) = self.make_room(request, usable)
         {
+            if !victims.is_empty() || self.awaits_victim(request, &slot) {
+                is_preempting = true;
+            } else if let Some(sooner) =
+                self.calendar.earliest(request).filter(|own| own.span.from < slot.span.from)
+            {
+                // The end of a grace that nobody is given would recede for ever.
+                slot = sooner;
+            }
             for Prospect { job, terms, leaves, .. } in victims {
                 self.calendar.cut_short(job, Some(leaves));
                 self.plan.victims.push(Victim { job: job.id, by: request.job.id, terms });
@@ -38,9 +49,26 @@ impl<'a> Pass<'a> {
             self.book(request, &slot);
             self.provide(request.job, &request.openings[slot.opening], &slot.portions);
             self.plan.reserve(request.job.id);
-            has_booked = true;
         }
-        has_booked
+        if self.is_exhausted() && self.plan.victims.len() > chosen {
+            // The jobs that this pass did not reach should not have to wait out these victims' grace.
+            let soon = self.cluster.now.plus_seconds(1);
+            self.plan.revisit = self.plan.revisit.into_iter().chain([soon]).min();
+        }
+        is_preempting
+    }
+
+    /// Whether the slot begins when a job that is already chosen leaves.
+    fn awaits_victim(&mut self, request: &Request<'_>, slot: &Slot) -> bool {
+        let nodes = slot.portions.iter().filter_map(|own| self.calendar.position(&own.node));
+        let licences = self.calendar.licence_lanes(request.job).into_iter().map(|(lane, _)| lane);
+        let (lanes, jobs) = (Vec::from_iter(nodes.chain(licences)), &self.cluster.jobs);
+        let leaves_then = |claim: &Claim| {
+            claim.release().0 == slot.span.from
+                && (claim.cut_short.is_some()
+                    || jobs[claim.job].run().is_some_and(|run| run.preemption.is_some()))
+        };
+        lanes.into_iter().any(|lane| self.calendar.lane(lane).held().iter().any(leaves_then))
     }
 
     /// The soonest start that preemption can give, with the victims that are still to be chosen.
@@ -66,7 +94,11 @@ impl<'a> Pass<'a> {
         let is_leaving = |job: &Job| job.run().is_some_and(|run| run.preemption.is_some());
         times.extend(tenants.clone().any(is_leaving).then(|| self.cluster.now.plus_millis(1)));
         times.extend(prospects.iter().map(|prospect| prospect.leaves.0));
+        times.retain(|&from| latest_start(request.job).is_none_or(|latest| from <= latest));
         times.into_iter().find_map(|from| {
+            if self.is_exhausted() {
+                return None;
+            }
             let mut gone: Vec<_> =
                 prospects.iter().filter(|own| own.leaves.0 <= from).copied().collect();
             // Cheapest first is right among jobs of a size, and cheapest per CPU among others.
@@ -145,9 +177,12 @@ impl<'a> Pass<'a> {
         victims.iter().for_each(|own| self.calendar.cut_short(own.job, Some(own.leaves)));
         self.calendar.spend(victims.len());
         let slot = request.openings.iter().enumerate().find_map(|(place, opening)| {
-            let span = span_of(from, opening.time_limit);
-            let portions = self.place_within_limits(request, opening, span).ok()?;
-            Some(Slot { span, opening: place, portions })
+            let least = Some(request.least_limit(opening)).filter(|&own| own < opening.time_limit);
+            [opening.time_limit].into_iter().chain(least).find_map(|limit| {
+                let span = span_of(from, limit);
+                let portions = self.place_within_limits(request, opening, span).ok()?;
+                Some(Slot { span, opening: place, portions })
+            })
         });
         victims.iter().for_each(|own| self.calendar.cut_short(own.job, None));
         slot

@@ -1,6 +1,6 @@
 //! Why a job cannot start now, and what is kept for it.
 
-use drover_model::{Estimate, SchedulingPolicy, WaitReason};
+use drover_model::{Demand, Estimate, SchedulingPolicy, WaitReason};
 
 use super::calendar::Slot;
 use super::lane::{Claim, INDEFINITE, NEVER, Span};
@@ -14,7 +14,9 @@ impl<'a> Pass<'a> {
     /// For a job that is not behind others, or may preempt.
     pub(super) fn queue_up(&mut self, request: &Request<'a>) -> WaitReason {
         let (job, reason) = (request.job, self.obstacle(request));
+        let is_roll_call = self.cluster.scheduler.roll_call_ends.is_some();
         let line = match &reason {
+            WaitReason::NodesUnavailable(_) if is_roll_call => Some(Line::Nodes),
             WaitReason::Resources => Some(Line::Nodes),
             WaitReason::Windows => Some(Line::Windows),
             WaitReason::Reservation(_) | WaitReason::NodesReserved { .. } => {
@@ -24,7 +26,8 @@ impl<'a> Pass<'a> {
             _ => return reason,
         };
         let usable = self.usable_nodes(request, line != Some(Line::Reservation));
-        let is_preempting = line != Some(Line::Reservation) && self.preempt_for(request, &usable);
+        let is_preempting =
+            !is_roll_call && line != Some(Line::Reservation) && self.preempt_for(request, &usable);
         let behind = self.lines.ahead(Line::Nodes, &usable);
         let is_first = match (line, &reason) {
             _ if self.tasks_left(job) == 0 => false,
@@ -34,6 +37,9 @@ impl<'a> Pass<'a> {
         };
         if is_first || (self.keeps_booking(job) && self.tasks_left(job) > 0) {
             self.reserve(request, line, &usable);
+            if line == Some(Line::Nodes) && self.plan.bookings.contains_key(&job.id) {
+                self.promised.count(job, request.openings[0].partition, &Demand::of(job));
+            }
         } else {
             self.estimate(request);
         }
@@ -66,7 +72,8 @@ impl<'a> Pass<'a> {
         if line == Some(Line::Nodes) {
             self.plan.first_in_line.get_or_insert(job.id);
         }
-        let is_in_order = self.cluster.settings.scheduling.policy == SchedulingPolicy::InOrder;
+        let is_in_order = self.cluster.settings.scheduling.policy == SchedulingPolicy::InOrder
+            || self.cluster.scheduler.roll_call_ends.is_some();
         let purpose = self.purpose;
         let from = match purpose {
             Purpose::Estimate if self.estimate(request) && !is_in_order => return,
@@ -85,9 +92,14 @@ impl<'a> Pass<'a> {
         let network = wanted(&job.spec.resources);
         let rails = network.map_or(Vec::new(), |network| choices(network, &self.calendar.nodes));
         for &position in usable {
-            let node = &self.calendar.nodes[position];
+            let node = self.calendar.nodes[position];
             let mut takes = Stock::default();
             match line {
+                Some(Line::Nodes) if from == INDEFINITE => {
+                    let takes = self.kept_indefinitely(request, position);
+                    self.calendar.book_node(position, Claim::new(job, takes, span));
+                    continue;
+                }
                 Some(Line::Nodes) => takes = node.whole,
                 Some(Line::Windows) => {
                     let places = rails.iter().filter_map(|own| own.among(node.adapters)).flatten();
@@ -98,6 +110,22 @@ impl<'a> Pass<'a> {
             self.calendar
                 .book_node(position, Claim { occupant: None, ..Claim::new(job, takes, span) });
         }
+    }
+
+    /// A job that one node suffices for keeps what it would take, on top of what is held there with
+    /// no limit. So one that waits for a GPU leaves the spare CPUs to others.
+    fn kept_indefinitely(&mut self, request: &Request<'a>, position: usize) -> Stock {
+        let node = self.calendar.nodes[position];
+        let portions = match &request.openings[..] {
+            [only] if node.free.cores > 0 && request.job.spec.resources.exclusive.is_none() => {
+                request.shape.place(&[node.idle()], only.rules, |_| true)
+            }
+            _ => None,
+        };
+        let Some([portion]) = portions.as_deref() else { return node.whole };
+        let held = self.calendar.lane(position).held().iter();
+        let endless = held.filter(|claim| claim.release().0 == INDEFINITE);
+        endless.fold(portion.takes, |kept, claim| kept.plus(claim.takes))
     }
 
     /// Returns whether the job has an estimate.
@@ -124,12 +152,9 @@ impl<'a> Pass<'a> {
     /// The positions of the nodes that the job waits for: any that it could use, or those that it
     /// named if they are enough.
     pub(super) fn usable_nodes(&self, request: &Request<'_>, open_now: bool) -> Vec<usize> {
-        let (nodes, shape, now) = (&self.calendar.nodes, &request.shape, self.cluster.now);
+        let (nodes, shape) = (&self.calendar.nodes, &request.shape);
         let access = match open_now {
-            true => self
-                .calendar
-                .closures
-                .access(request.job, Span { from: now, until: now.plus_millis(1) }),
+            true => self.calendar.access_now(request.job),
             false => self.calendar.closures.access_at_any_time(request.job),
         };
         let is_required = |position: usize| shape.required.contains(nodes[position].name);

@@ -25,13 +25,13 @@ pub fn with(mut job: NewJob, change: impl FnOnce(&mut JobSpec)) -> NewJob {
     job
 }
 
-fn with_settings(nodes: usize, change: impl FnOnce(&mut Settings)) -> TestCluster {
+pub fn with_settings(nodes: usize, change: impl FnOnce(&mut Settings)) -> TestCluster {
     let mut settings = Settings { default_memory_per_cpu_mb: Some(500), ..Settings::default() };
     change(&mut settings);
     TestCluster::new(settings, &vec![FOUR_CPUS; nodes])
 }
 
-fn minutes_until_start(cluster: &mut TestCluster, id: JobId) -> Option<u64> {
+pub fn minutes_until_start(cluster: &mut TestCluster, id: JobId) -> Option<u64> {
     let now = cluster.now;
     cluster.core.estimates().get(&id).map(|estimate| estimate.at.millis_since(now) / MINUTE)
 }

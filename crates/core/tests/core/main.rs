@@ -17,6 +17,7 @@ mod own_saves;
 mod placement;
 mod preemption;
 mod reservations;
+mod scheduling_together;
 mod steps;
 mod switch;
 mod switch_tree;

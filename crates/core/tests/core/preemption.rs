@@ -9,7 +9,7 @@ use crate::backfill::{MINUTE, job, with};
 use crate::harness::*;
 
 /// Partition `urgent` may preempt the default one.
-fn tiered(nodes: usize, mode: PreemptMode, grace_time: u32) -> TestCluster {
+pub fn tiered(nodes: usize, mode: PreemptMode, grace_time: u32) -> TestCluster {
     let mut settings = Settings {
         default_memory_per_cpu_mb: Some(100),
         checkpoint_dir: Some("/images".into()),
@@ -21,7 +21,7 @@ fn tiered(nodes: usize, mode: PreemptMode, grace_time: u32) -> TestCluster {
     TestCluster::new(settings, &vec![FOUR_CPUS; nodes])
 }
 
-fn urgent(tasks: u32) -> NewJob {
+pub fn urgent(tasks: u32) -> NewJob {
     with(job(tasks, 60), |spec| spec.partitions = vec!["urgent".into()])
 }
 

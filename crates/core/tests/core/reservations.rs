@@ -22,7 +22,7 @@ fn ask(
 }
 
 /// For everybody, for an hour from so many seconds on, unless `more` says otherwise.
-fn create(
+pub fn create(
     cluster: &mut TestCluster,
     name: &str,
     after: u64,
@@ -36,11 +36,11 @@ fn create(
     ask(cluster, ReservationVerb::Create, name, [&usual, more].concat())
 }
 
-fn on(nodes: &str) -> Change {
+pub fn on(nodes: &str) -> Change {
     Change::Nodes(ListEdit::Set, names(nodes))
 }
 
-fn flag(flag: ReservationFlag) -> Change {
+pub fn flag(flag: ReservationFlag) -> Change {
     Change::Flags(ListEdit::Add, vec![flag])
 }
 

@@ -1,6 +1,8 @@
 //! What is in a waiting job's way, when it should start, and what would start it sooner.
 
-use drover_model::{Demand, Escaped, Job, Outlook, Remedy, Timestamp, WaitReason, hostlist};
+use drover_model::{
+    Demand, Escaped, Job, Outlook, Remedy, TimeLimit, Timestamp, WaitReason, hostlist,
+};
 use drover_wire::call::Explanation;
 
 use super::words::{length, moment};
@@ -28,7 +30,7 @@ pub fn sentences(explanation: &Explanation, reason: &WaitReason, now: Timestamp)
         reason,
         WaitReason::NodesUnavailable(_) | WaitReason::BadConstraints | WaitReason::Limit(_)
     );
-    lines.extend(awaits_jobs.then(|| start(outlook, in_the_way, now)));
+    lines.extend(awaits_jobs.then(|| start(job, outlook, in_the_way, now)));
     lines.extend(outlook.remedies.iter().map(|own| remedy(job, own)));
     lines
 }
@@ -64,7 +66,7 @@ fn obstacle(job: &Job) -> String {
     format!("{subject} holds {}{holds}, {until}.", licences.collect::<String>())
 }
 
-fn start(outlook: &Outlook, in_the_way: &[Job], now: Timestamp) -> String {
+fn start(job: &Job, outlook: &Outlook, in_the_way: &[Job], now: Timestamp) -> String {
     let Some(estimate) = &outlook.estimate else {
         return match in_the_way.iter().any(|job| job.time_limit.seconds().is_none()) {
             true => "Its start cannot be foreseen, because a job in its way has no time limit.",
@@ -74,6 +76,13 @@ fn start(outlook: &Outlook, in_the_way: &[Job], now: Timestamp) -> String {
     };
     let (at, nodes) = (moment(estimate.at), hostlist::compress(&estimate.nodes));
     let delay = length(estimate.at.seconds_since(now));
+    let least = job.spec.time_min.unwrap_or(job.time_limit).seconds().unwrap_or(1);
+    if let Some(deadline) = job.spec.deadline.filter(|&own| own < estimate.at.plus_seconds(least)) {
+        return format!(
+            "If the jobs ahead run to their limits there is no room until {at}, which is too late for its deadline of {}.",
+            moment(deadline)
+        );
+    }
     match outlook.is_reserved {
         true => {
             format!("It should start on {nodes} by {at}, in {delay}; no later job may delay it.")
@@ -87,7 +96,11 @@ fn start(outlook: &Outlook, in_the_way: &[Job], now: Timestamp) -> String {
 fn remedy(job: &Job, remedy: &Remedy) -> String {
     let (change, setting) = match remedy {
         Remedy::TimeLimit(seconds) => {
-            (format!("a time limit of {}", length(*seconds)), format!("TimeLimit={}", seconds / 60))
+            let mut setting = format!("TimeLimit={}", seconds / 60);
+            if job.spec.time_min > Some(TimeLimit::Seconds(*seconds)) {
+                setting += &format!(" TimeMin={}", seconds / 60);
+            }
+            (format!("a time limit of {}", length(*seconds)), setting)
         }
         Remedy::Partition(name) => (format!("partition {name}"), format!("Partition={name}")),
         Remedy::Nodes(nodes) => (count(*nodes, "node"), format!("NumNodes={nodes}")),

@@ -48,6 +48,18 @@ fn a_short_job_is_backfilled_and_a_long_one_is_told_what_would_start_it() {
 }
 
 #[test]
+fn why_minds_a_deadline_and_a_least_time() {
+    let cluster = one_node("");
+    cluster.submit("-n2 -t 60 --wrap './gate first'");
+    let [doomed, flexible] = ["-n4 -t 60 --deadline now+90minutes", "-t 600 --time-min 120"]
+        .map(|terms| cluster.submit(&format!("{terms} --wrap true")));
+    let why = cluster.output(&format!("drover why {doomed}"));
+    assert!(why.contains("too late for its deadline") && !why.contains("should start"), "{why}");
+    cluster.output(cluster.output(&format!("drover why {flexible}")).split('`').nth(1).unwrap());
+    assert_eq!(cluster.finish(flexible, "State"), "COMPLETED");
+}
+
+#[test]
 fn a_higher_tier_requeues_cancels_or_suspends_and_the_victim_is_told_why() {
     for (mode, meanwhile, runs) in [
         ("requeue", "PENDING", "PREEMPTED COMPLETED"),
