@@ -53,6 +53,7 @@ fn reservations_and_their_deletion_outlast_a_crash() {
     cluster.output("scontrol delete res=gone");
     let before = cluster.output("scontrol show res");
     assert!(before.contains("kept") && !before.contains("gone"), "{before}");
+    assert!(cluster.output("sinfo -hT").ends_with("     01:00:00  n1"));
     cluster.kill(&["controller"]);
     cluster.up("");
     assert_eq!(cluster.output("scontrol show res"), before);

@@ -39,6 +39,7 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8, Failure> {
         let groups = order.sorted(group(partitions.clone(), &settings, &shown, &context), &context);
         match (settings.reservations, view.json) {
             (true, is_json) => {
+                context.durations = output::DurationStyle::Full;
                 let periods = reservation::periods(&cluster, context.now);
                 if is_json {
                     let object = |period| output::json::record(period, &RESERVATIONS, &context);
