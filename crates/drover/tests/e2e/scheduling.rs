@@ -137,9 +137,9 @@ fn a_replay_gives_the_waits_that_each_policy_must() {
     assert_eq!(figures("log.swf --policy fcfs"), [48.5, 68.0]);
     assert_eq!(figures("log.swf.gz --policy easy --svg chart.svg"), [31.75, 68.0]);
     assert_eq!(figures("log.swf --cpus-per-node 1"), [31.75, 68.0]);
-    let [mean, longest] = figures("log.swf --checkpointable 100 --checkpoint-cost 30");
-    // The long job works in the gap, and the first is saved at its limit: both end soon after the wide one.
-    assert!(mean < 21.0 && longest < 59.0, "{mean} {longest}");
+    // Only the long job can be saved. It works in the gap until 3569 s, and is done at 4381 s.
+    let [mean, longest] = figures("log.swf --checkpointable 34 --checkpoint-cost 30");
+    assert_eq!([(mean * 4.0 * 60.0).round(), longest], [3540.0 + 661.0, 59.0]);
     cluster.output("python3 -c 'import xml.dom.minidom as xml; xml.parse(\"chart.svg\")'");
     cluster.run("drover replay chart.svg").failed_saying("line 1");
 }

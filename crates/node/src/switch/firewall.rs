@@ -11,7 +11,10 @@ use std::os::fd::OwnedFd;
 
 use super::doing;
 use super::netlink::nftables::{self, Hook, Rule, Side};
-use super::uplink::{HOST_PREFIX, JOB_END, TRANSIT, Uplink};
+use super::uplink::{HOST_PREFIX, TRANSIT, Uplink};
+
+/// Destination unreachable, and time exceeded.
+const ICMP_ERRORS: [u8; 2] = [3, 11];
 
 /// The table goes with the last copy of the returned descriptor.
 pub fn guard_host(name: &str, port: u16) -> io::Result<OwnedFd> {
@@ -33,7 +36,11 @@ pub fn guard_host(name: &str, port: u16) -> io::Result<OwnedFd> {
         // Address translation passes these by, so they would leave with the job's own address.
         rule().on(Side::In, HOST_PREFIX).invalid().discard(),
     ];
-    let translating = vec![rule().on(Side::In, HOST_PREFIX).source_in(TRANSIT).masquerade()];
+    // Only the first packet of a connection comes here, so this keeps the host's own out of a job.
+    let translating = vec![
+        rule().on(Side::Out, HOST_PREFIX).discard(),
+        rule().on(Side::In, HOST_PREFIX).source_in(TRANSIT).masquerade(),
+    ];
     let chains = vec![
         ("arriving", Hook::ARRIVING_UNTRACKED, arriving),
         ("leaving", Hook::LEAVING_UNTRACKED, leaving),
@@ -44,17 +51,19 @@ pub fn guard_host(name: &str, port: u16) -> io::Result<OwnedFd> {
     nftables::own_table(name, chains).map_err(doing("write the host's nftables table"))
 }
 
-/// Lets only replies in through the uplink. The transit address is not the job's own, so what comes
-/// to it is delivered only if it is translated back.
+/// Trades the job's address for the transit address on the way out, and back. The host's table
+/// sees to it that only replies come that way.
 pub fn guard_job(uplink: &Uplink) -> io::Result<()> {
     let rule = Rule::default;
-    let inside = |side| rule().not_at(side, uplink.index).leave_untracked().accept();
-    let replies = rule().destination_in((uplink.transit, 32)).accept();
-    let translating = vec![rule().on(Side::Out, JOB_END).change_source_to(uplink.transit)];
-    let chains = vec![
-        ("arriving", Hook::ARRIVING_UNTRACKED, vec![inside(Side::In), replies, rule().discard()]),
-        ("leaving", Hook::LEAVING_UNTRACKED, vec![inside(Side::Out)]),
-        ("translating", Hook::TRANSLATING, translating),
-    ];
+    let inside = |side| rule().not_at(side, uplink.index).accept();
+    let to_transit = || rule().destination_in((uplink.transit, 32));
+    let mut arriving = vec![inside(Side::In), rule().opens_connection().discard()];
+    arriving.extend(
+        ICMP_ERRORS.map(|kind| to_transit().icmp(kind).change_quoted_source_to(uplink.own)),
+    );
+    arriving.extend([to_transit().change_destination_to(uplink.own).accept(), rule().discard()]);
+    let leaving = vec![inside(Side::Out), rule().change_source_to(uplink.transit)];
+    let chains =
+        vec![("arriving", Hook::ARRIVING_UNTRACKED, arriving), ("leaving", Hook::ROUTED, leaving)];
     nftables::add_table("drover", chains).map_err(doing("write the job's nftables table"))
 }

@@ -23,6 +23,8 @@ const MTU: u32 = 1500;
 pub struct Uplink {
     /// Of the job's end.
     pub index: u32,
+    /// The job's address on its first rail.
+    pub own: Ipv4Addr,
     pub transit: Ipv4Addr,
 }
 
@@ -43,7 +45,7 @@ impl Uplink {
             at.job.add_default_route(index, TRANSIT.0, source)
         };
         route().map_err(doing("route the job's uplink"))?;
-        Ok(Self { index, transit })
+        Ok(Self { index, own: source, transit })
     }
 }
 

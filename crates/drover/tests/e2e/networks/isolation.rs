@@ -25,6 +25,16 @@ fn two_jobs_use_one_port_and_neither_the_other_nor_the_host_reaches_them() {
     // Not even with a route that leads straight to the job's own address.
     hosts.output("n1", "ip route add 198.18.0.1 dev $(ip route | grep -om1 'drover-[0-9]*')");
     assert_eq!(hosts.output("n1", "./peer ask 198.18.0.1 1"), "unreachable");
+
+    for address in transits.lines().chain(["198.18.0.1"]) {
+        hosts.output("n1", &format!("./peer shout {address} host"));
+    }
+    transits
+        .lines()
+        .for_each(|address| _ = in_job(&hosts, b, "n1", &format!("./peer shout {address} other")));
+    in_job(&hosts, a, "n2", "./peer shout n1 own");
+    hosts.await_output("head", "tail -n1 a-n1.heard", "own");
+    assert_eq!(hosts.files.read("a-n1.heard"), "own\n");
 }
 
 #[test]
@@ -68,6 +78,11 @@ fn a_job_connects_outwards_as_its_node_which_routes_for_nobody_else() {
     let answer = in_job(&hosts, job, "n1", &format!("./peer ask {spare} 100 20000000"));
     assert_eq!(answer, format!("spare spare {n1}"));
     assert!(in_job(&hosts, job, "n1", &format!("./peer ask {n1}")).starts_with("n1 n1 169.254."));
+    in_job(&hosts, job, "n1", &format!("./peer shout {spare} outwards"));
+    hosts.await_output("head", "cat spare.heard", "outwards");
+    for host in [spare, n1] {
+        assert_eq!(in_job(&hosts, job, "n1", &format!("./peer knock {host}")), "refused");
+    }
     assert_eq!(hosts.output("n1", forwarding), "0\n0");
 }
 

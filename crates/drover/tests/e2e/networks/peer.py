@@ -34,7 +34,7 @@ def serve(name: str) -> None:
         while True:
             text = datagrams.recv(100)
             with open(f"{name}.heard", "ab") as heard:
-                heard.write(text + b"\n")
+                heard.write(text.strip() + b"\n")
 
     in_background(answer)
     in_background(note)
@@ -50,6 +50,23 @@ def ask(host: str, patience: str = "100", size: str = "0") -> None:
             print(connection.recv(100).decode())
     except OSError:
         print("unreachable")
+
+
+def shout(host: str, text: str) -> None:
+    """Over UDP, in fragments."""
+    with contextlib.suppress(PermissionError):
+        socket.socket(type=socket.SOCK_DGRAM).sendto(text.ljust(4000).encode(), (host, PORT))
+
+
+def knock(host: str) -> None:
+    """At a closed UDP port, which only an ICMP error answers."""
+    caller = socket.socket(type=socket.SOCK_DGRAM)
+    caller.connect((host, PORT + 1))
+    caller.send(b"hello")
+    try:
+        caller.recv(1)
+    except ConnectionRefusedError:
+        print("refused")
 
 
 def time_sending(hosts: str, size: str) -> None:

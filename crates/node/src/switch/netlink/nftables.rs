@@ -15,6 +15,12 @@ const REGISTER: u32 = NFT_REG_1 as u32;
 const STATE_INVALID: u32 = 1;
 const STATUS_SOURCE_NAT: u32 = 1 << 4;
 const DIRECTION_REPLY: u8 = 1;
+const NFT_PAYLOAD_L4CSUM_PSEUDOHDR: u32 = 1;
+/// Where these fields are in an IP header.
+const CHECKSUM: u32 = 10;
+const SOURCE: u32 = 12;
+const DESTINATION: u32 = 16;
+const ICMP_CHECKSUM: u32 = 2;
 
 /// Where a chain sees packets.
 #[derive(Clone, Copy)]
@@ -29,6 +35,7 @@ impl Hook {
     pub const ARRIVING_TRANSLATED: Self = Self::filter(NF_INET_PRE_ROUTING, NF_IP_PRI_NAT_DST + 1);
     pub const FORWARDING: Self = Self::filter(NF_INET_FORWARD, NF_IP_PRI_FILTER);
     pub const LEAVING_UNTRACKED: Self = Self::filter(NF_INET_LOCAL_OUT, NF_IP_PRI_RAW);
+    pub const ROUTED: Self = Self::filter(NF_INET_POST_ROUTING, NF_IP_PRI_FILTER);
     pub const TRANSLATING: Self =
         Self { kind: "nat", number: NF_INET_POST_ROUTING, priority: NF_IP_PRI_NAT_SRC - 1 };
 
@@ -108,11 +115,11 @@ impl Rule {
     }
 
     pub fn source_in(self, subnet: (Ipv4Addr, u32)) -> Self {
-        self.within(12, subnet)
+        self.within(SOURCE, subnet)
     }
 
     pub fn destination_in(self, subnet: (Ipv4Addr, u32)) -> Self {
-        self.within(16, subnet)
+        self.within(DESTINATION, subnet)
     }
 
     /// The kernel evaluates loads from a header inline, and calls a function for `meta`.
@@ -187,24 +194,51 @@ impl Rule {
         self.then("masq", &[], Attributes::default())
     }
 
+    /// With no memory of the connection, which would cost every packet of the namespace.
     pub fn change_source_to(self, address: Ipv4Addr) -> Self {
-        let [kind, family, address_register] = [1, 2, 3];
+        self.write_address(NFT_PAYLOAD_NETWORK_HEADER, SOURCE, CHECKSUM, address)
+    }
+
+    pub fn change_destination_to(self, address: Ipv4Addr) -> Self {
+        self.write_address(NFT_PAYLOAD_NETWORK_HEADER, DESTINATION, CHECKSUM, address)
+    }
+
+    pub fn icmp(self, kind: u8) -> Self {
+        self.load("meta", NFT_META_L4PROTO)
+            .compare(NFT_CMP_EQ, &[IPPROTO_ICMP as u8])
+            .load_header(NFT_PAYLOAD_TRANSPORT_HEADER, 0, 1)
+            .compare(NFT_CMP_EQ, &[kind])
+    }
+
+    /// In the header that an ICMP error quotes, by which its socket is found. The kernel checks
+    /// the error's checksum, and not that header's.
+    pub fn change_quoted_source_to(self, address: Ipv4Addr) -> Self {
+        self.write_address(NFT_PAYLOAD_TRANSPORT_HEADER, 8 + SOURCE, ICMP_CHECKSUM, address)
+    }
+
+    fn write_address(self, header: c_int, field: u32, checksum: u32, address: Ipv4Addr) -> Self {
+        let [base, offset, length, sreg, csum_type, csum_offset, csum_flags] =
+            [2, 3, 4, 5, 6, 7, 8];
         let numbers = [
-            (kind, NFT_NAT_SNAT as u32),
-            (family, NFPROTO_IPV4 as u32),
-            (address_register, REGISTER),
+            (sreg, REGISTER),
+            (base, header as u32),
+            (offset, field),
+            (length, 4),
+            (csum_type, NFT_PAYLOAD_CSUM_INET as u32),
+            (csum_offset, checksum),
+            (
+                csum_flags,
+                if header == NFT_PAYLOAD_NETWORK_HEADER { NFT_PAYLOAD_L4CSUM_PSEUDOHDR } else { 0 },
+            ),
         ];
-        self.immediate(REGISTER, value(&address.octets())).then(
-            "nat",
-            &numbers,
-            Attributes::default(),
-        )
+        let loaded = self.immediate(REGISTER, value(&address.octets()));
+        loaded.then("payload", &numbers, Attributes::default())
     }
 
     /// Sends a copy on to its destination, as if this host had made it.
     pub fn send_copy(self) -> Self {
         let address_register = 1;
-        let loaded = self.load_header(NFT_PAYLOAD_NETWORK_HEADER, 16, 4);
+        let loaded = self.load_header(NFT_PAYLOAD_NETWORK_HEADER, DESTINATION, 4);
         loaded.then("dup", &[(address_register, REGISTER)], Attributes::default())
     }
 }
