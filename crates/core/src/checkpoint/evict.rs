@@ -22,6 +22,8 @@ impl Cluster {
     /// Saves the running job, ends its run as `saved` and requeues it. If that has not succeeded
     /// `within` so many seconds, and at once if the job cannot be saved at all, it ends as
     /// `unsaved` and keeps its last checkpoint. Safe to repeat: the earlier deadline holds.
+    ///
+    /// A save always gets its allowance, since it may begin late, as when the controller was down.
     pub fn save_and_requeue(
         &mut self,
         id: JobId,
@@ -35,7 +37,8 @@ impl Cluster {
         if job.spec.checkpoint.is_none() || job.code() == StateCode::Suspended {
             return self.end(id, unsaved, Exit::SUCCESS, requeue_unsaved);
         }
-        let deadline = self.now.plus_seconds(within);
+        let allowed = self.now.plus_millis(self.save_allowance_millis(job));
+        let deadline = self.now.plus_seconds(within).max(allowed);
         self.checkpoints.edit(id, |record| {
             if record.eviction.as_ref().is_none_or(|earlier| deadline < earlier.deadline) {
                 record.eviction = Some(Eviction { deadline, saved, unsaved, requeue_unsaved });

@@ -60,6 +60,16 @@ fn an_eviction_saves_and_requeues_without_using_up_restarts() {
 }
 
 #[test]
+fn an_eviction_that_comes_late_still_gets_the_time_that_a_save_takes() {
+    let (mut cluster, id) = running(|_| {});
+    cluster.core.save_and_requeue(id, 1, Outcome::Requeued, Outcome::TimedOut, None);
+    cluster.commit();
+    cluster.pass(9000);
+    cluster.reach(id, None);
+    assert_eq!((cluster.job(id).attempt, cluster.images(id)), (1, vec![1]));
+}
+
+#[test]
 fn an_eviction_uses_a_save_under_way_unless_the_job_has_run_on_since() {
     for (phase, images) in [(Phase::Dump, vec![1]), (Phase::Flush, vec![1, 2])] {
         let (mut cluster, id) = running(|_| {});

@@ -13,6 +13,7 @@ mod criu;
 mod doors;
 mod durability;
 mod examples;
+mod gaps;
 mod gpus;
 mod harness;
 mod hosts;
