@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 
 /// The kernel announces no change of these tables.
 const POLL: Duration = Duration::from_millis(5);
+/// A low rate cap, or a receiver that takes a little at a time, must not hold the node for hours.
+const LONGEST: Duration = Duration::from_secs(120);
 
 pub struct Unsent {
     counts: Vec<File>,
@@ -58,16 +60,38 @@ impl Unsent {
         read(&self.tables).lines().filter_map(of_row).sum()
     }
 
-    /// Returns when all is delivered, or nothing has been for `patience`.
+    /// Returns when all is delivered, or nothing has been for `patience`, or [`LONGEST`] is over.
     pub fn wait(&self, patience: Duration) {
-        let (mut least, mut since) = (u64::MAX, Instant::now());
-        while let bytes @ 1.. = self.bytes() {
-            if bytes < least {
-                (least, since) = (bytes, Instant::now());
-            } else if since.elapsed() > patience {
-                return;
-            }
-            std::thread::sleep(POLL.max(since.elapsed() / 10));
+        await_zero(|| self.bytes(), patience, LONGEST);
+    }
+}
+
+fn await_zero(mut unsent: impl FnMut() -> u64, patience: Duration, longest: Duration) {
+    let began = Instant::now();
+    let (mut least, mut since) = (u64::MAX, began);
+    while let bytes @ 1.. = unsent() {
+        if bytes < least {
+            (least, since) = (bytes, Instant::now());
         }
+        if since.elapsed() >= patience || began.elapsed() >= longest {
+            return;
+        }
+        std::thread::sleep(POLL.max(since.elapsed() / 10));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_receiver_that_takes_a_byte_at_a_time_is_not_waited_out() {
+        let mut left = 1000;
+        let trickle = || {
+            left -= 1;
+            left
+        };
+        await_zero(trickle, Duration::MAX, POLL * 4);
+        assert!(left > 0);
     }
 }
