@@ -16,7 +16,7 @@ use drover_model::Fault;
 use rustix::mount::{MountFlags, mount_bind, mount_remount};
 
 use super::image::{self, Location};
-use super::sandbox::{DOOR, PROGRAM};
+use super::sandbox::{DOOR, HOME, PROGRAM};
 use super::warden::Warden;
 use super::{Blame, Result};
 use crate::at_path;
@@ -118,9 +118,11 @@ pub(super) fn install(warden: &Warden, checksum: &str) -> io::Result<()> {
 }
 
 /// Inside a sandbox, replaces the node's binary, as `/usr/bin/srun` would start it, by the job's.
+/// The variable may have been carried out of one, to a `/dev/shm` in which a user made that path.
 pub fn switch_to_jobs_program() {
     if std::env::var_os(drover_wire::SOCKET_VARIABLE).is_some_and(|door| door == DOOR)
         && std::env::current_exe().is_ok_and(|own| own != Path::new(PROGRAM))
+        && fs::symlink_metadata(HOME).is_ok_and(|home| home.uid() == 0)
     {
         let mut arguments = std::env::args_os();
         let name = arguments.next().unwrap_or_default();

@@ -94,7 +94,8 @@ impl<'a> Rollback<'a> {
     /// Call this, and [`Self::put_back`], as the owner.
     pub fn new(job: &'a Job, has_rested: bool, written_by_others: HashSet<Bytes>) -> Self {
         let patterns = [Some(file_pattern::batch_output(job)), job.spec.stderr.clone()];
-        let place = Place { step: StepId::Batch, node: "", node_id: 0, rank: 0 };
+        let node = job.nodes().next().map_or("", |node| &**job.inner_name(node));
+        let place = Place { step: StepId::Batch, node, node_id: 0, rank: 0 };
         let output = |pattern: &Bytes| {
             let name = file_pattern::expand(pattern, job, place);
             let file = fs::metadata(job.spec.work_dir.as_path().join(name.as_path())).ok()?;

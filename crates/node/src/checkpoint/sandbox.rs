@@ -24,7 +24,7 @@ use crate::proctrack::{Cgroups, Pid};
 
 const MEMORY: &str = "/dev/shm";
 /// What differs between nodes is reached through links in here.
-const HOME: &str = "/dev/shm/.drover";
+pub(super) const HOME: &str = "/dev/shm/.drover";
 pub(crate) const DOOR: &str = "/dev/shm/.drover/door";
 pub(crate) const COMMANDS: &str = "/dev/shm/.drover/bin";
 pub(super) const PROGRAM: &str = "/dev/shm/.drover/bin/drover";

@@ -15,7 +15,7 @@ use std::path::Path;
 
 pub use bpf::probe;
 use drover_model::{
-    Channel, NodeName, Peer, StepKey, Timestamp, Traffic, TrafficDetail, TrafficPoint,
+    Channel, Flow, NodeName, Peer, StepKey, Timestamp, Traffic, TrafficDetail, TrafficPoint,
     TrafficSettings,
 };
 use minicbor::{CborLen, Decode, Encode};
@@ -43,10 +43,22 @@ type Began = io::Result<Option<Mark>>;
 /// Opens those of the network that a step ran on.
 type OpenSockets<'a> = &'a dyn Fn() -> io::Result<crate::switch::Sockets>;
 
-#[derive(Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode, CborLen)]
 pub struct Reading {
+    #[n(0)]
     pub totals: Traffic,
+    #[n(1)]
     peers: Vec<Peer>,
+}
+
+/// A cgroup of no step's, whose sockets `bpf` charges to one step after another.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+struct Adopted {
+    #[n(0)]
+    mark: Mark,
+    /// To the steps that have ended.
+    #[n(1)]
+    charged: Reading,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Encode, Decode, CborLen)]
@@ -86,6 +98,8 @@ pub struct Meter {
     /// Of a step that has ended, until the controller has stored it.
     #[n(5)]
     pub result: Option<Box<TrafficDetail>>,
+    #[n(6)]
+    adopted: Option<Box<Adopted>>,
 }
 
 #[derive(Default)]
@@ -108,7 +122,35 @@ impl Kind {
     }
 }
 
+impl Reading {
+    /// Channel by channel, and peer by peer.
+    fn combine(&mut self, other: &Self, operation: fn(Flow, Flow) -> Flow) {
+        for &(channel, flow) in &other.totals.0 {
+            match self.totals.0.iter_mut().find(|(known, _)| *known == channel) {
+                Some((_, total)) => *total = operation(*total, flow),
+                None => self.totals.0.push((channel, operation(Flow::default(), flow))),
+            }
+        }
+        let places: HashMap<_, usize> =
+            self.peers.iter().map(|peer| peer.address).zip(0..).collect();
+        for peer in &other.peers {
+            match places.get(&peer.address) {
+                Some(&at) => self.peers[at].flow = operation(self.peers[at].flow, peer.flow),
+                None => {
+                    let flow = operation(Flow::default(), peer.flow);
+                    self.peers.push(Peer { flow, ..peer.clone() });
+                }
+            }
+        }
+    }
+}
+
 impl Meter {
+    /// Passes on what the step has adopted. Returns whether there was any.
+    pub fn bequeath(&mut self, heir: &mut Self) -> bool {
+        self.adopted.take().map(|adopted| heir.adopted = Some(adopted)).is_some()
+    }
+
     /// None if no sample is taken before the end. A clock that was set back holds none up.
     pub fn millis_to_next_sample(&self, now: Timestamp) -> Option<u64> {
         let interval = u64::from(self.interval) * 1000;
@@ -140,6 +182,7 @@ impl Interconnect {
             series: Vec::new(),
             failures: Vec::new(),
             result: None,
+            adopted: None,
         };
         for kind in [Kind::Bpf, Kind::Sysfs, Kind::Ofed] {
             match self.source(kind).begin(&settings, cgroup) {
@@ -148,6 +191,18 @@ impl Interconnect {
             }
         }
         (!meter.marks.is_empty() || !meter.failures.is_empty()).then_some(meter)
+    }
+
+    /// From now on the step is also charged for the sockets that were made in `cgroup`, a sibling
+    /// of its own.
+    pub fn adopt(&mut self, meter: &mut Meter, cgroup: Option<&Path>) {
+        if meter.marks.iter().any(|(kind, _)| *kind == Kind::Bpf) {
+            let adopted = |mark| Box::new(Adopted { mark, charged: Reading::default() });
+            match self.bpf.begin(&self.settings, cgroup) {
+                Ok(mark) => meter.adopted = mark.map(adopted),
+                Err(error) => self.fail(&mut meter.failures, Kind::Bpf, &error),
+            }
+        }
     }
 
     /// The totals so far. They are added to the series as those of the time `at`.
@@ -161,21 +216,28 @@ impl Interconnect {
         at: Timestamp,
         ended: Option<OpenSockets<'_>>,
     ) -> Reading {
-        let Reading { mut totals, mut peers } = Reading::default();
-        for (kind, mark) in &mut meter.marks {
+        let mut read = |kind, mark: &mut Mark| {
             let reading = match ended {
-                Some(sockets) => self.source(*kind).read_last(mark, sockets),
-                None => self.source(*kind).read(mark),
+                Some(sockets) => self.source(kind).read_last(mark, sockets),
+                None => self.source(kind).read(mark),
             };
-            match reading {
-                Ok(reading) => {
-                    totals.0.extend(reading.totals.0);
-                    peers.extend(reading.peers);
-                }
-                Err(error) => self.fail(&mut meter.failures, *kind, &error),
+            reading.inspect_err(|error| self.fail(&mut meter.failures, kind, error)).ok()
+        };
+        let mut all = Reading::default();
+        for reading in meter.marks.iter_mut().filter_map(|(kind, mark)| read(*kind, mark)) {
+            all.combine(&reading, Flow::plus);
+        }
+        if let Some(adopted) = &mut meter.adopted
+            && let Some(mut share) = read(Kind::Bpf, &mut adopted.mark)
+        {
+            share.combine(&adopted.charged, Flow::minus);
+            share.peers.retain(|peer| !peer.flow.is_zero());
+            all.combine(&share, Flow::plus);
+            if ended.is_some() {
+                adopted.charged.combine(&share, Flow::plus);
             }
         }
-        for &(channel, flow) in totals.0.iter().filter(|(_, flow)| !flow.is_zero()) {
+        for &(channel, flow) in all.totals.0.iter().filter(|(_, flow)| !flow.is_zero()) {
             let point = TrafficPoint { at, sent: flow.sent_bytes, received: flow.received_bytes };
             match meter.series.iter_mut().find(|(known, _)| *known == channel) {
                 Some((_, points)) => series::add(points, point),
@@ -187,7 +249,7 @@ impl Interconnect {
             }
         }
         meter.sampled = at;
-        Reading { totals, peers }
+        all
     }
 
     /// Takes a sample, and gathers all that is known. `ended` is for the last one.
@@ -206,9 +268,10 @@ impl Interconnect {
     }
 
     pub fn forget(&mut self, meter: &Meter) {
-        for (kind, mark) in &meter.marks {
-            if let Err(error) = self.source(*kind).forget(mark) {
-                self.fail(&mut Vec::new(), *kind, &error);
+        let adopted = meter.adopted.iter().map(|adopted| (Kind::Bpf, &adopted.mark));
+        for (kind, mark) in meter.marks.iter().map(|(kind, mark)| (*kind, mark)).chain(adopted) {
+            if let Err(error) = self.source(kind).forget(mark) {
+                self.fail(&mut Vec::new(), kind, &error);
             }
         }
     }

@@ -4,6 +4,7 @@ use drover_model::environment::Environment;
 use drover_model::{Bytes, IndexSet, StepId};
 
 use super::protocol::{Assignment, container_mark};
+use crate::checkpoint::sandbox;
 use crate::pmi;
 use crate::proctrack::Subreaper;
 
@@ -38,6 +39,9 @@ pub fn of_part(mut environment: Environment, assignment: &Assignment) -> Environ
     environment.set_bytes(drover_wire::SOCKET_VARIABLE, site.door.clone());
     let path = search_path(environment.get("PATH"), site.commands_dir.as_ref());
     environment.set_bytes("PATH", path);
+    if let Some(submitters) = environment.get("PBS_O_PATH") {
+        environment.set_bytes("PBS_O_PATH", search_path(Some(submitters), None));
+    }
     if assignment.cgroups.unified.is_none() {
         environment.set(Subreaper::MARK_VARIABLE, container_mark(&site.node_tag, launch.step.key));
     }
@@ -84,14 +88,20 @@ pub fn hexadecimal_mask(cpus: &IndexSet) -> String {
 }
 
 /// Drover's commands come first, so that a job never reaches another installation's `srun`.
+///
+/// A job that was submitted from a sandbox inherits the sandbox's commands. On the node that path
+/// is in `/dev/shm`, where any user could put programs.
 fn search_path(exported: Option<&Bytes>, commands: Option<&Bytes>) -> Bytes {
     let path = exported.map_or(DEFAULT_PATH.as_bytes(), |path| path);
-    match commands {
-        Some(commands) if path.split(|&byte| byte == b':').next() != Some(commands) => {
-            [commands, &b":"[..], path].concat().into()
-        }
-        _ => path.into(),
+    let entries = path.split(|&byte| byte == b':');
+    let mut entries: Vec<&[u8]> =
+        entries.filter(|&entry| entry != sandbox::COMMANDS.as_bytes()).collect();
+    if let Some(commands) = commands.map(|commands| &commands[..])
+        && entries.first() != Some(&commands)
+    {
+        entries.insert(0, commands);
     }
+    entries.join(&b':').into()
 }
 
 #[cfg(test)]

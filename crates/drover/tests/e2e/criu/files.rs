@@ -106,6 +106,22 @@ fn the_default_output_is_rolled_back_and_leaves_no_tail() {
 }
 
 #[test]
+fn an_output_that_is_named_for_its_node_leaves_no_tail_after_a_move() {
+    let Some(cluster) = Saving::start("") else { return };
+    let script = "echo one; ./gate saved; echo two; echo >>runs; ./gate lost";
+    let job = cluster.submit_script("-w n1 -o log-%j-%N", script);
+    cluster.await_gate("saved");
+    cluster.migrate(job, "n2");
+    cluster.open_gate("saved");
+    cluster.await_gate("lost");
+    cluster.user(&format!("scontrol requeue {job}"));
+    cluster.await_text("runs", "\n\n");
+    cluster.open_gate("lost");
+    assert_eq!(cluster.finish(job, "State"), "COMPLETED");
+    assert_eq!(cluster.output("cat log-*"), "one\ntwo");
+}
+
+#[test]
 fn the_output_of_a_job_that_no_node_of_ours_can_see_is_not_cut() {
     let Some(cluster) = Saving::start("") else { return };
     let job = cluster.submit_script("--open-mode=append", "echo ours; ./gate held; echo done");

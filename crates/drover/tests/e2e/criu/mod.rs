@@ -7,6 +7,7 @@ mod images;
 mod moves;
 mod mpi;
 mod operations;
+mod surroundings;
 mod tasks;
 
 use std::ops::Deref;

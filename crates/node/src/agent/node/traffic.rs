@@ -1,4 +1,7 @@
 //! When steps' traffic is sampled, kept and reported.
+//!
+//! A socket stays in the cgroup where it was made, and CRIU makes all of a job's in the shepherd's.
+//! Those are charged to the latest of the restored steps that still run on the node.
 
 use std::time::Duration;
 
@@ -10,6 +13,7 @@ use super::Node;
 use crate::agent::ledger::Entry;
 use crate::interconnect::Meter;
 use crate::now;
+use crate::proctrack::{Cgroup, Container};
 
 /// Samples that are due this soon are taken together, which bounds how often the agent wakes.
 const EARLY_MILLIS: u64 = 100;
@@ -19,10 +23,35 @@ impl Node {
         let step = launch.step.key;
         let interval = launch.step.spec.traffic_interval.or(launch.job.spec.traffic_interval);
         let cgroups = self.ledger.cgroups_of(step.run).of_step(step.step);
-        if let Some(meter) = self.interconnect.begin(cgroups.unified(), interval, now()) {
-            self.plan_sample(&meter);
-            self.ledger.record(Entry::Meter(step, meter));
+        let Some(mut meter) = self.interconnect.begin(cgroups.unified(), interval, now()) else {
+            return;
+        };
+        // Only a restored step has processes before it is launched.
+        let has_processes = |path| {
+            Cgroup::open(path).and_then(|cgroup| cgroup.pids()).is_ok_and(|pids| !pids.is_empty())
+        };
+        if self.sandboxes.has(step.run)
+            && cgroups.unified().is_some_and(has_processes)
+            && self.running_steps(step.run).all(|(other, _)| other <= step)
+        {
+            if let Some((earlier, mut theirs)) = self.meter_before(step)
+                && theirs.bequeath(&mut meter)
+            {
+                self.ledger.record(Entry::Meter(earlier, theirs));
+            } else {
+                let shepherd = self.ledger.cgroups_of(step.run).of_shepherd();
+                self.interconnect.adopt(&mut meter, shepherd.unified());
+            }
         }
+        self.plan_sample(&meter);
+        self.ledger.record(Entry::Meter(step, meter));
+    }
+
+    /// Of the latest of the job's running steps that began before this one.
+    fn meter_before(&self, step: StepKey) -> Option<(StepKey, Meter)> {
+        let others = self.running_steps(step.run).map(|(other, _)| other);
+        let earlier = others.filter(|&other| other < step).max()?;
+        Some((earlier, self.running_meter(earlier)?))
     }
 
     fn plan_sample(&mut self, meter: &Meter) {
@@ -77,7 +106,14 @@ impl Node {
         result.traffic = detail.totals.clone();
         if !detail.series.is_empty() || !detail.failures.is_empty() {
             meter.result = Some(Box::new(detail));
+            self.ledger.record(Entry::Meter(step, meter.clone()));
+        }
+        if self.sandboxes.has(step.run)
+            && let Some((heir, mut theirs)) = self.meter_before(step)
+            && meter.bequeath(&mut theirs)
+        {
             self.ledger.record(Entry::Meter(step, meter));
+            self.ledger.record(Entry::Meter(heir, theirs));
         }
     }
 
