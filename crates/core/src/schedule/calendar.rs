@@ -264,7 +264,9 @@ impl<'a> Calendar<'a> {
         let claims = self.lanes.iter().flat_map(|lane| lane.held().iter().chain(lane.booked()));
         let ends = claims.map(|claim| claim.release().0);
         let soonest = self.cluster.now.plus_millis(1);
-        let times = self.in_order(ends.chain(self.closures.edges()).chain([soonest]));
+        let times = self.in_order(
+            ends.chain(self.closures.edges()).chain([soonest]).chain(request.patient_until),
+        );
         let barriers = self.barriers();
         let slots = request.openings.iter().enumerate().filter_map(|(place, opening)| {
             let mut search = |limit| self.search(request, place, limit, &times, &barriers);
@@ -292,7 +294,12 @@ impl<'a> Calendar<'a> {
     ) -> Option<Slot> {
         let mut slot_at = |from: Timestamp| {
             let span = span_of(from, limit);
-            let portions = self.place(request, &request.openings[opening], span)?;
+            let mut terms = Opening { ..request.openings[opening] };
+            terms
+                .rules
+                .max_leaves
+                .take_if(|_| request.patient_until.is_some_and(|until| until <= from));
+            let portions = self.place(request, &terms, span)?;
             Some(Slot { span, opening, portions })
         };
         // Among starts that reach past the same barriers, a later one is never worse.

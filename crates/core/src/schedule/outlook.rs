@@ -60,9 +60,9 @@ impl Cluster {
 
     /// For a job that waits only for its turn.
     pub fn outlook(&mut self, id: JobId) -> Outlook {
-        let Some(job) =
-            self.jobs.get(id).filter(|job| job.waiting().is_some() && job.eligible.is_some())
-        else {
+        let Some(job) = self.jobs.get(id).filter(|job| {
+            job.waiting().is_some() && job.eligible.is_some() && self.jobs.startable_tasks(job) > 0
+        }) else {
             return Outlook::default();
         };
         let job = job.clone();

@@ -18,6 +18,7 @@ mod placement;
 mod preemption;
 mod reservations;
 mod scheduling_together;
+mod shared_site;
 mod steps;
 mod switch;
 mod switch_tree;

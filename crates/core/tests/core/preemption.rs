@@ -25,7 +25,7 @@ pub fn urgent(tasks: u32) -> NewJob {
     with(job(tasks, 60), |spec| spec.partitions = vec!["urgent".into()])
 }
 
-fn saveable(job: NewJob) -> NewJob {
+pub fn saveable(job: NewJob) -> NewJob {
     let spec = CheckpointSpec {
         method: SaveMethod::Transparent,
         interval: None,

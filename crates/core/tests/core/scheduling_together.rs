@@ -22,7 +22,7 @@ fn is_chosen(cluster: &TestCluster, id: JobId) -> bool {
     cluster.job(id).run().unwrap().preemption.is_some()
 }
 
-fn reconfigure(cluster: &mut TestCluster, change: impl FnOnce(&mut Settings)) {
+pub fn reconfigure(cluster: &mut TestCluster, change: impl FnOnce(&mut Settings)) {
     let mut settings = cluster.core.settings().clone();
     change(&mut settings);
     cluster.core.reconfigure(settings);

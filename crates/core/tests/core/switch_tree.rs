@@ -58,6 +58,8 @@ fn a_job_waits_for_its_switches_but_no_longer_than_it_said_or_the_site_allows() 
         job.spec.resources.switches = Some(SwitchBound { leaves, wait });
         let job = cluster.submit(job);
         if waited > 0 {
+            let due = cluster.now.plus_seconds(waited);
+            assert_eq!(cluster.core.estimates().get(&job).map(|own| own.at), Some(due));
             cluster.pass(waited * 1000 - 1);
             assert_eq!(cluster.state(job), StateCode::Pending);
             cluster.pass(1);

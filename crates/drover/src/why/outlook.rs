@@ -15,6 +15,7 @@ pub fn sentences(explanation: &Explanation, reason: &WaitReason, now: Timestamp)
         amounts(Demand::of(job), &count(job.needs.nodes, "node")),
         job.partitions().join(" or ")
     )];
+    lines.extend(patience(job, now));
     lines.extend(outages.iter().map(|(node, outage)| match outage {
         Some(outage) => format!(
             "Node {node} has been out since {}: {}.",
@@ -33,6 +34,14 @@ pub fn sentences(explanation: &Explanation, reason: &WaitReason, now: Timestamp)
     lines.extend(awaits_jobs.then(|| start(job, outlook, in_the_way, now)));
     lines.extend(outlook.remedies.iter().map(|own| remedy(job, own)));
     lines
+}
+
+fn patience(job: &Job, now: Timestamp) -> Option<String> {
+    let bound = job.spec.resources.switches.filter(|bound| bound.leaves < job.needs.nodes)?;
+    let until = job.eligible?.plus_seconds(bound.wait?.into());
+    (now < until).then(|| {
+        format!("Until {} its --switches keeps it to {} of the switch tree's leaves, if there is a tree; then any nodes will do.", moment(until), bound.leaves)
+    })
 }
 
 fn amounts(demand: Demand, nodes: &str) -> String {

@@ -175,3 +175,10 @@ fn what_sacctmgr_cannot_do_is_refused_by_name() {
         "chemistry physics root science"
     );
 }
+
+#[test]
+fn a_user_given_by_number_is_refused_with_the_name_to_write() {
+    let ran =
+        Cluster::start().run("sacctmgr -i add account art && sacctmgr -i add user 0 account=art");
+    assert!(ran.status != 0 && ran.stderr.contains("number of the user root"), "{ran:?}");
+}

@@ -60,6 +60,19 @@ fn why_minds_a_deadline_and_a_least_time() {
 }
 
 #[test]
+fn why_says_how_long_a_job_holds_out_for_its_switches() {
+    let cluster = Cluster::configured(
+        "max_switch_wait = '1h'\n[[switch]]\nname = 'one'\nnodes = 'n1'\n[[switch]]\nname = 'two'\nnodes = 'n2'",
+    );
+    let job = cluster.submit("-N2 --switches=1 --wrap true");
+    let why = cluster.output(&format!("drover why {job}"));
+    assert!(
+        why.contains("its --switches keeps it to 1 of") && why.contains("should start on n["),
+        "{why}"
+    );
+}
+
+#[test]
 fn a_higher_tier_requeues_cancels_or_suspends_and_the_victim_is_told_why() {
     for (mode, meanwhile, runs) in [
         ("requeue", "PENDING", "PREEMPTED COMPLETED"),

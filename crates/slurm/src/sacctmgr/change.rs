@@ -81,6 +81,10 @@ pub fn add(site: &Site, command: &Command) -> Result<Proposal, Invalid> {
         return Err("Need name of what to add; write it after the word account, user or qos".into());
     }
     for user in named.users.iter().filter(|&user| uzers::get_user_by_name(user).is_none()) {
+        if let Some(known) = user.parse().ok().and_then(uzers::get_user_by_uid) {
+            let name = known.name().display();
+            return Err(format!("{user} is the number of the user {name}; write the name").into());
+        }
         report::warning(format_args!("this machine knows no user {user}; check the spelling"));
     }
     subjects.sort();
