@@ -335,7 +335,10 @@ impl<'a> Pass<'a> {
 
     fn may_fill_gap(&self, job: &Job) -> bool {
         let scheduling = &self.cluster.settings.scheduling;
+        // One whose last save failed would most likely lose each gap's work.
+        let last_save = || self.cluster.checkpoints(job.id)?.verdicts.last();
         job.spec.checkpoint.is_some()
+            && last_save().is_none_or(|verdict| verdict.error.is_none())
             && job.spec.is_requeueable()
             && job.spec.deadline.is_none()
             && scheduling.fills_gaps

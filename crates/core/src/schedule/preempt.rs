@@ -43,9 +43,8 @@ impl Cluster {
         self.edit_run(id, |run| run.preemption = Some(preemption));
         self.record(run, EventKind::Preempted { by });
         if is_saved {
-            let within = grace.max(self.save_allowance_millis(&self.jobs[id]).div_ceil(1000));
             let (outcome, requeue) = preemption.outcome();
-            self.save_and_requeue(id, within, outcome.clone(), outcome, requeue);
+            self.save_and_requeue(id, grace, outcome.clone(), outcome, requeue);
         } else if until == now {
             self.end_grace(id);
         }
@@ -137,12 +136,6 @@ impl Cluster {
         self.record(self.jobs[id].run_id(), EventKind::GapClosed);
         let (within, requeue) =
             (closes.millis_since(self.now).div_ceil(1000), Requeue { hold: None });
-        self.save_and_requeue(
-            id,
-            within.max(1),
-            Outcome::Requeued,
-            Outcome::Requeued,
-            Some(requeue),
-        );
+        self.save_and_requeue(id, within, Outcome::Requeued, Outcome::Requeued, Some(requeue));
     }
 }

@@ -188,6 +188,26 @@ fn a_job_that_is_saved_at_its_limit_lets_those_that_waited_go_first() {
 }
 
 #[test]
+fn a_job_that_could_not_be_saved_is_given_no_further_gap() {
+    let mut cluster = TestCluster::with_nodes(1);
+    let [_, wide, next, _, filler] =
+        [job(2, 59), job(4, 60), job(2, 60), job(4, 60), saveable(job(2, 6000))]
+            .map(|job| cluster.submit(job));
+    cluster.operate(filler, None, CheckpointOperation::Disable).unwrap();
+    for _ in 0..2 {
+        cluster.pass(59 * MINUTE - 10_000);
+        cluster.clean_up_all();
+    }
+    cluster.finish(wide, 0);
+    cluster.pass(MINUTE);
+    assert_eq!(
+        [next, filler].map(|id| cluster.state(id)),
+        [StateCode::Running, StateCode::Pending]
+    );
+    assert_eq!(cluster.job(filler).attempt, 1);
+}
+
+#[test]
 fn a_gap_that_nothing_closes_any_more_costs_no_save() {
     let mut cluster = TestCluster::with_nodes(1);
     let [_, wide, filler] =

@@ -71,7 +71,10 @@ impl JobTraffic {
     pub fn fetch(client: &Client, job: &JobRef, step: Option<StepId>) -> anyhow::Result<Self> {
         let JobWithSteps { job: record, mut steps } = find(client, job)?;
         let Some(started) = record.run().map(|run| run.started) else {
-            bail!("job {job} has not started, so it has no traffic; see `drover why {job}`");
+            let again = if record.attempt > 0 { " again" } else { "" };
+            bail!(
+                "job {job} has not started{again}, so it has no traffic to show; see `drover why {job}`"
+            );
         };
         let run = record.run_id();
         if let Reply::Samples { silent, .. } = client.call(Request::RefreshTraffic(run))?

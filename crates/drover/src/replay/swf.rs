@@ -53,6 +53,10 @@ fn parse(mut source: impl BufRead, processors: Option<u32>) -> anyhow::Result<Lo
         if length == 0 {
             break;
         }
+        ensure!(
+            !line.trim_ascii().contains(&b'\r'),
+            "its lines end with carriage returns alone; save it with line feeds"
+        );
         ensure!((length as u64) < LINE_BYTES, "line {number} is longer than any in such a log");
         ensure!(number <= MOST_LINES, "it has more than {MOST_LINES} lines; replay a part of it");
         let text = String::from_utf8_lossy(line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&line));
@@ -138,6 +142,7 @@ mod tests {
         assert_eq!(problem(";\n1 2 3"), "line 2: it has 3 fields, and the format has 18");
         assert!(problem("1 NaN 0 1 1 1 1 1 1").contains("field 2 is NaN"));
         assert!(problem(&"9".repeat(100_000)).contains("line 1 is longer"));
+        assert!(problem("; a\r; b\r").contains("carriage returns"));
         assert!(problem("").contains("no job"));
     }
 }
