@@ -8,6 +8,7 @@ mod gpu;
 mod interconnect;
 mod lease;
 mod litter;
+pub mod login_shell;
 pub mod pmi;
 pub mod proctrack;
 pub mod supervisor;

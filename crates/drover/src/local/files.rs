@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use drover_client::{ClusterDir, Daemon};
+use drover_node::login_shell;
 use rustix::process::geteuid;
 
 use crate::output::shown;
@@ -175,7 +176,19 @@ pub fn link_commands(directory: &Path) -> Result<()> {
             replace(&link, |fresh| symlink("drover", fresh))?;
         }
     }
+    publish(&directory.join(login_shell::HOOK_NAME), login_shell::HOOK)?;
     super::tm_library::lay_out(directory, &program, serves_users)
+}
+
+/// Makes a file that everyone may read hold `text`, unless it does already.
+pub fn publish(path: &Path, text: &str) -> Result<()> {
+    if read_if_present(path)?.as_deref() == Some(text.as_bytes()) {
+        return Ok(());
+    }
+    replace(path, |fresh| {
+        fs::write(fresh, text)?;
+        fs::set_permissions(fresh, Permissions::from_mode(0o644))
+    })
 }
 
 pub fn copy_program(program: &Path, copy: &Path) -> Result<()> {

@@ -1,7 +1,6 @@
 //! The TM library and its header, laid out beside a cluster's commands as PBS installs them.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use anyhow::Result;
@@ -19,13 +18,7 @@ pub fn lay_out(commands: &Path, program: &Path, serves_users: bool) -> Result<()
     for directory in [&prefix, &include, &lib] {
         files::make_directory(directory, files::for_users(0o755))?;
     }
-    let header = include.join("tm.h");
-    if files::read_if_present(&header)?.as_deref() != Some(HEADER.as_bytes()) {
-        files::replace(&header, |fresh| {
-            fs::write(fresh, HEADER)?;
-            fs::set_permissions(fresh, Permissions::from_mode(0o644))
-        })?;
-    }
+    files::publish(&include.join("tm.h"), HEADER)?;
     let beside = program.with_file_name(BUILT_LIBRARY);
     let installed = program.with_file_name("../lib").join(BUILT_LIBRARY);
     let built = [&beside, &installed].into_iter().find_map(|path| path.canonicalize().ok());

@@ -42,6 +42,9 @@ pub fn of_part(mut environment: Environment, assignment: &Assignment) -> Environ
     if let Some(submitters) = environment.get("PBS_O_PATH") {
         environment.set_bytes("PBS_O_PATH", search_path(Some(submitters), None));
     }
+    if let Some(commands) = &site.commands_dir {
+        crate::login_shell::arrange(&mut environment, &launch.payload.program, commands);
+    }
     if assignment.cgroups.unified.is_none() {
         environment.set(Subreaper::MARK_VARIABLE, container_mark(&site.node_tag, launch.step.key));
     }
