@@ -44,7 +44,7 @@ impl Agents {
     ) -> Result<Option<Signal>> {
         let nodes: Vec<NodeName> = self.grants.iter().map(|(node, _)| node.clone()).collect();
         let token = controller.invite(nodes.len())?.to_string();
-        let briefing = Briefing::new(token, &self.grants, self.launcher.names_gpus());
+        let briefing = Briefing::new(token, &self.grants);
         self.launcher.start(&nodes, &serde_json::to_string(&briefing)?, &home.logs())?;
         self.running.extend(nodes);
         let (since, mut time, mut failures) = (Instant::now(), START_TIME, Vec::new());

@@ -15,6 +15,13 @@ pub struct Share {
     pub memory_mb: Option<u64>,
 }
 
+impl Share {
+    /// Whether other jobs may have the rest of the node.
+    pub fn is_a_jobs(self) -> bool {
+        self.cpus.is_some()
+    }
+}
+
 /// The nodes, in the outer system's order.
 pub type Grants = Vec<(NodeName, Share)>;
 
@@ -23,18 +30,16 @@ pub struct Briefing {
     pub token: String,
     /// By hostlist, which keeps thousands of like nodes to a few bytes.
     shares: Vec<(String, Share)>,
-    /// Whether the outer system names the GPUs that it grants, so that silence means none.
-    pub names_gpus: bool,
 }
 
 impl Briefing {
-    pub fn new(token: String, grants: &Grants, names_gpus: bool) -> Self {
+    pub fn new(token: String, grants: &Grants) -> Self {
         let mut alike: BTreeMap<Share, Vec<&NodeName>> = BTreeMap::new();
         for (node, share) in grants {
             alike.entry(*share).or_default().push(node);
         }
         let shares = alike.into_iter().map(|(share, nodes)| (hostlist::compress(nodes), share));
-        Self { token, shares: shares.collect(), names_gpus }
+        Self { token, shares: shares.collect() }
     }
 
     pub fn share_of(&self, node: &NodeName) -> Option<Share> {

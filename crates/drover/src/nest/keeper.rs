@@ -65,7 +65,7 @@ fn try_to_keep(node: Option<String>) -> Result<(), (Fault, anyhow::Error)> {
     let signals = Signals::catch([Signal::TERM, Signal::HUP, Signal::INT, Signal::CHILD]);
     let mut signals = signals.map_err(|error| (Fault::Agent, error.into()))?;
     let dir = furnish(&papers).map_err(blame(Fault::Files))?;
-    let family = start_agent(dir.path(), &briefing, share).map_err(blame(Fault::Agent))?;
+    let family = start_agent(dir.path(), share).map_err(blame(Fault::Agent))?;
     watch(family, dir.path(), &mut signals).map_err(blame(Fault::Agent))
 }
 
@@ -124,11 +124,12 @@ fn furnish(papers: &Papers) -> Result<tempfile::TempDir> {
     Ok(dir)
 }
 
-fn start_agent(dir: &Path, briefing: &Briefing, share: Share) -> Result<Family> {
+fn start_agent(dir: &Path, share: Share) -> Result<Family> {
     let mut agent = process::part("agent")?;
     variables::hide_outer_job(&mut agent);
     for list in variables::GPU_LISTS {
-        if briefing.names_gpus && var_os(list).is_none() {
+        // GPUs that the outer system does not name here may be another job's.
+        if share.is_a_jobs() && var_os(list).is_none() {
             agent.env(list, "");
         }
     }

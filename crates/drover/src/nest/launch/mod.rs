@@ -33,11 +33,6 @@ pub trait Launch {
     fn last_words(&self, _node: &NodeName) -> Option<String> {
         None
     }
-
-    /// Whether a keeper's environment names the GPUs that it may use, if there are any.
-    fn names_gpus(&self) -> bool {
-        true
-    }
 }
 
 pub struct Notice {

@@ -123,6 +123,10 @@ impl Launch for Srun {
         }
         let count = nodes.len();
         srun.arg(format!("--nodes={count}")).arg(format!("--ntasks={count}")).args(OPTIONS);
+        // Or the one task of a node would get the GPUs of only one of the job's tasks.
+        let is_bound =
+            ["SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND"].iter().any(|name| var(name).is_ok());
+        srun.args(is_bound.then_some("--gpu-bind=none"));
         srun.arg(std::env::current_exe()?).args(KEEPER);
         let step = Piped::start(srun, briefing, &logs.join("srun.log"))?;
         let log = File::open(&step.log)?;

@@ -34,9 +34,15 @@ pub fn grants(hosts: &str, granted: &Grants) -> Result<Grants> {
     if names.is_empty() {
         bail!("--hosts names no host; write a list such as a,b,n[1-4]");
     }
-    let granted: BTreeMap<_, _> = granted.iter().cloned().collect();
-    let share = |name| granted.get(name).copied().unwrap_or_default();
+    let granted: BTreeMap<_, _> =
+        granted.iter().map(|(name, share)| (without_domain(name), *share)).collect();
+    let share = |name: &str| granted.get(without_domain(name)).copied().unwrap_or_default();
     Ok(names.iter().map(|name| (name.clone(), share(name))).collect())
+}
+
+fn without_domain(host: &str) -> &str {
+    let is_address = host.parse::<std::net::Ipv4Addr>().is_ok();
+    host.split('.').next().filter(|_| !is_address).unwrap_or(host)
 }
 
 #[derive(Default)]
@@ -81,9 +87,5 @@ impl Launch for Ssh {
 
     fn last_words(&self, node: &NodeName) -> Option<String> {
         process::last_words(&self.sessions.get(node)?.log)
-    }
-
-    fn names_gpus(&self) -> bool {
-        false
     }
 }

@@ -99,6 +99,34 @@ fn a_nest_has_only_the_gpus_of_its_job() {
 }
 
 #[test]
+fn a_nest_has_the_gpus_of_all_tasks_or_chunks_on_a_node() {
+    let requests = [
+        (System::Drover, "sbatch -W -N1 -n2 --gpus-per-task=1"),
+        (System::Pbs, "qsub -V -W block=true -l select=2:ngpus=1"),
+    ];
+    for (system, submit) in requests {
+        let Some(outer) = Outer::start(system) else { return };
+        outer.files.write("job", "#!/bin/sh\ndrover nest -- sinfo -Nh -o '%N %G'\n");
+        outer.run(&format!("{submit} -o out -e err job")).succeeded();
+        assert_eq!(outer.files.read("out"), "n1 gpu:a100:2\n", "{submit}");
+    }
+}
+
+#[test]
+fn over_ssh_a_node_of_the_enclosing_job_is_not_taken_whole() {
+    let Some(outer) = Outer::start(System::Ssh) else { return };
+    let script = r#"sinfo -Nh -n n1 -o '%c %m'
+        for agent in $(drover status | sed -n 's/^n[12] *pid \([0-9]*\).*/\1/p'); do
+            grep -zcx CUDA_VISIBLE_DEVICES= "/proc/$agent/environ"
+        done; true"#;
+    outer.files.write("inner", script);
+    let job =
+        "SLURM_JOB_ID=1 SLURM_JOB_NODELIST=n1.site SLURM_JOB_CPUS_PER_NODE=1 SLURM_MEM_PER_NODE=99";
+    let ran = outer.run(&format!("{job} drover nest --hosts n1,n2 -- sh inner"));
+    assert_eq!(ran.succeeded(), "1 99\n1\n0");
+}
+
+#[test]
 fn a_host_that_ssh_cannot_enter_is_named_and_the_others_are_cleared() {
     let Some(outer) = Outer::start(System::Ssh) else { return };
     let refused = outer.run("drover nest --hosts n1,n4 -- touch ran");
