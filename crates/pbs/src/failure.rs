@@ -32,7 +32,7 @@ impl Failure {
         let (phrase, code) = wording(refusal.kind);
         match refusal.kind {
             RefusalKind::UnknownJob => Self::new(format!("{phrase} {id}")),
-            _ => Self::new(format!("{phrase} {id}: {}", refusal.detail)),
+            _ => Self::new(format!("{phrase} {id}: {}", in_pbs_terms(&refusal.detail))),
         }
         .with_status(status_of(code))
     }
@@ -64,9 +64,7 @@ impl From<io::Error> for Failure {
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
         let (phrase, code) = wording(refusal.kind);
-        // The controller names `sbatch`'s options in its remedies.
-        let detail = refusal.detail.replace("--checkpoint-signal", "-c signal=SIGNAL");
-        Self::new(format!("{phrase}: {}", detail.replace("--checkpoint", "-c")))
+        Self::new(format!("{phrase}: {}", in_pbs_terms(refusal.detail)))
             .with_status(status_of(code))
     }
 }
@@ -81,6 +79,34 @@ impl From<Error> for Failure {
             _ => Self::new(error),
         }
     }
+}
+
+/// The controller names Slurm's commands and options in its remedies. An entry that is part of
+/// another comes after it.
+const TERMS: [(&str, &str); 19] = [
+    ("--checkpoint-signal", "-c signal=SIGNAL"),
+    ("--checkpoint", "-c"),
+    ("--mem-per-cpu", "mem or pmem"),
+    ("--mem", "mem"),
+    ("--begin or --time-min", "-a"),
+    ("--nodelist", "the nodes"),
+    ("--partition", "-q"),
+    ("--qos", "-l qos"),
+    ("--mail-user", "-M"),
+    ("--no-requeue", "-r n"),
+    ("--time ", "walltime "),
+    ("sinfo -o '%N %f'", "`pbsnodes -a`"),
+    ("sinfo -o '%P %G'", "`pbsnodes -a`"),
+    ("sinfo -N -l", "`pbsnodes -a`"),
+    ("sinfo -N", "`pbsnodes -a`"),
+    ("from sinfo", "from `qstat -Q`"),
+    ("with sacct", "with `qstat -x`"),
+    ("; sacct shows", "; `qstat -x` shows"),
+    ("partition ", "queue "),
+];
+
+pub fn in_pbs_terms(text: impl Display) -> String {
+    TERMS.iter().fold(text.to_string(), |text, (slurm, pbs)| text.replace(slurm, pbs))
 }
 
 /// PBS's commands exit with the low byte of the error's number.

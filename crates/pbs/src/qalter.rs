@@ -49,6 +49,8 @@ fn alter(server: &Server, request: &Request, id: &TypedId) -> Result<(), Failure
         request.name.clone().map(JobChange::Name),
         request.resources.walltime.map(JobChange::TimeLimit),
         request.resources.qos.clone().map(Some).map(JobChange::Qos),
+        request.resources.licences.clone().map(JobChange::Licences),
+        request.resources.reservation.clone().map(Some).map(JobChange::Reservation),
         request.begin.map(JobChange::Begin),
         request.account.clone().map(Some).map(JobChange::Account),
         request.project.clone().map(Some).map(JobChange::Wckey),

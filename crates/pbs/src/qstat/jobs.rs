@@ -2,8 +2,8 @@
 
 use drover_model::file_pattern::{self, Place};
 use drover_model::{
-    Bytes, Condition, DependencyEvent, Hold, Job, JobKind, JobState, MailEvent, NodeShare, Outcome,
-    PbsPart, StepId, Timestamp, WaitReason, pbs_id,
+    Bytes, Condition, DependencyEvent, Hold, Job, JobKind, JobState, Licence, MailEvent, NodeShare,
+    Outcome, PbsPart, StepId, Timestamp, WaitReason, pbs_id,
 };
 use drover_slurm::shared::Clock;
 
@@ -230,6 +230,8 @@ fn resource_list(all: &mut Attributes, job: &Job) {
     all.set("Resource_List.ngpus", Some(job.gpu_count()).filter(|&gpus| gpus > 0));
     all.set("Resource_List.nodect", nodes);
     all.set("Resource_List.qos", job.spec.qos.as_deref().map(text));
+    all.set("Resource_List.software", Licence::list(&job.spec.licences));
+    all.set("Resource_List.advres", job.spec.reservation.clone());
     let written = job.spec.pbs.iter().flat_map(|pbs| &pbs.resource_list);
     for (name, value) in written.filter(|(name, _)| name != "ncpus" && name != "ngpus") {
         let name = Bytes::from(name.as_str());

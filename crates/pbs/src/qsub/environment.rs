@@ -89,6 +89,12 @@ pub fn context(request: &Request, spec: &JobSpec, shell: Bytes) -> Result<Proces
     let mut environment = Environment::default();
     if own.exports_all {
         std::env::vars_os().for_each(|(name, value)| environment.set_bytes(name, value.into()));
+        // An enclosing job set this from its own size.
+        if environment.get("PBS_JOBID").is_some()
+            && environment.get("OMP_NUM_THREADS") == environment.get("NCPUS")
+        {
+            environment.remove("OMP_NUM_THREADS");
+        }
         PBS_JOB_VARIABLES.iter().for_each(|&name| environment.remove(name));
         environment.remove("PBS_O_INITDIR");
     }

@@ -3,22 +3,30 @@
 use std::io::{self, Write};
 
 use drover_client::{Client, Error};
-use drover_model::{BindTarget, CpuBind, NodeCount, Resources, StepSpec};
+use drover_model::{
+    BindTarget, CpuBind, GpuBind, GpuRequest, GpuTarget, NodeCount, Resources, StepSpec,
+};
 use drover_slurm::report;
 use drover_slurm::shared::{Shell, Stopped};
 use drover_wire::call::{Reply, Submission};
 
 use crate::Failure;
+use crate::failure::in_pbs_terms;
 
 pub fn run(client: &Client, mut submission: Submission) -> Result<u8, Failure> {
     let shell = Shell::prepare()?;
     let spec = &submission.spec;
+    let unbound = GpuBind { to: Some(GpuTarget::Nothing), verbose: false };
     // Like a script, it has all of the job's share of the node and keeps none from other steps.
     submission.step = Some(StepSpec {
         name: "interactive".into(),
         resources: Resources {
             nodes: Some(NodeCount::exactly(1)),
             tasks: Some(1),
+            gpus: GpuRequest {
+                bind: spec.resources.gpus.wants_any().then_some(unbound),
+                ..GpuRequest::default()
+            },
             ..Resources::default()
         },
         relative: Some(0),
@@ -35,7 +43,7 @@ pub fn run(client: &Client, mut submission: Submission) -> Result<u8, Failure> {
     let (job, step) = loop {
         match waiting.next_reply() {
             Ok(Reply::Submitted { job, cluster, notices }) => {
-                notices.iter().for_each(report::warning);
+                notices.iter().map(in_pbs_terms).for_each(report::warning);
                 id = drover_model::pbs_id(job, drover_model::PbsPart::Job, &cluster);
                 writeln!(io::stdout(), "qsub: waiting for job {id} to start")?;
             }

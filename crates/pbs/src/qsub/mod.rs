@@ -19,6 +19,7 @@ use drover_slurm::shared::{absolute, base_name, check_size, displayed, submit_li
 use drover_wire::call::{self, Reply, Submission};
 
 use crate::Failure;
+use crate::failure::in_pbs_terms;
 use crate::request::{Naming, current_directory};
 use crate::server::Server;
 use options::{GRAMMAR, Request};
@@ -50,7 +51,7 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8, Failure> {
     else {
         return Err(Error::UnexpectedReply.into());
     };
-    notices.iter().for_each(report::warning);
+    notices.iter().map(in_pbs_terms).for_each(report::warning);
     if !request.own.silent {
         let id = pbs_id(job, part, &cluster);
         writeln!(io::stdout(), "{id}")
@@ -89,6 +90,9 @@ impl Order {
             let prefix = given("-C").and_then(|given| given.value.clone());
             let prefix = prefix.or(std::env::var_os("PBS_DPREFIX").map(Bytes::from));
             let written = script.directives(prefix.as_deref().unwrap_or(b"#PBS"))?;
+            if written.iter().any(|given| given.option.name() == "-C") {
+                report::warning("-C has no effect in a script; give it on the command line");
+            }
             GRAMMAR.apply(&mut request, &written)?;
         }
         request.resources.begin_overriding();
@@ -124,6 +128,8 @@ impl Order {
             work_dir: environment::start_directory(own, here)?.into(),
             account: request.account.clone(),
             qos: request.resources.qos.clone(),
+            licences: request.resources.licences.clone().unwrap_or_default(),
+            reservation: request.resources.reservation.clone(),
             wckey: request.project.clone(),
             command: Some(displayed(words)).filter(|line| !line.is_empty()),
             submit_dir: own.submit_dir(here).into(),

@@ -9,6 +9,10 @@ use drover_slurm::values::{count, number, yes_or_no};
 use super::resource_list::unknown;
 use crate::values;
 
+/// What may follow Torque's `gpus=`, and would otherwise pass for a feature.
+const GPU_MODES: [&str; 5] =
+    ["default", "shared", "exclusive", "exclusive_process", "exclusive_thread"];
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Chunk {
     pub count: u32,
@@ -18,6 +22,7 @@ pub struct Chunk {
     pub ompthreads: Option<u32>,
     pub memory_mb: Option<u64>,
     pub gpus: u32,
+    pub gpu_kind: Option<String>,
     pub host: Option<NodeName>,
     pub features: BTreeSet<String>,
 }
@@ -31,6 +36,7 @@ impl Default for Chunk {
             ompthreads: None,
             memory_mb: None,
             gpus: 0,
+            gpu_kind: None,
             host: None,
             features: BTreeSet::new(),
         }
@@ -56,6 +62,7 @@ pub fn nodes(text: &str) -> Result<Vec<Chunk>, Invalid> {
     list(text, |chunk, position, word| {
         match word.split_once('=') {
             Some((name, value)) => chunk.set(name, value)?,
+            None if chunk.gpus > 0 && GPU_MODES.contains(&&*word.to_ascii_lowercase()) => {}
             None if position > 0 => chunk.features.extend(features(word)?),
             None if is_digits(word) => chunk.count = count(word)?,
             None => chunk.host = Some(word.into()),
@@ -95,6 +102,15 @@ pub fn features(text: &str) -> Result<Vec<String>, Invalid> {
     }
 }
 
+pub fn gpu_kind(text: &str) -> Result<String, Invalid> {
+    Ok(drover_model::gpu_kind(text)?)
+}
+
+pub fn architecture(text: &str) -> Result<(), Invalid> {
+    let is_linux = text.eq_ignore_ascii_case("linux");
+    is_linux.then_some(()).ok_or_else(|| "every node's is linux; ask for a feature instead".into())
+}
+
 impl Chunk {
     fn set(&mut self, name: &str, value: &str) -> Result<(), Invalid> {
         let named = |why: Invalid| Invalid::from(format!("{name}={value}: {why}"));
@@ -110,6 +126,11 @@ impl Chunk {
                 self.memory_mb = Some(values::megabytes(value).map_err(named)?).filter(|&mb| mb > 0)
             }
             "ngpus" | "gpus" => self.gpus = amount(value).map_err(named)?,
+            "gpu_type" => self.gpu_kind = Some(gpu_kind(value)?),
+            "arch" => architecture(value).map_err(named)?,
+            "walltime" | "place" | "pmem" | "vmem" | "pvmem" | "file" => {
+                return Err(format!("{name} is for the whole job; put a comma before it").into());
+            }
             "host" | "vnode" => self.host = Some(value.into()),
             _ if !is_digits(value) && yes_or_no(value).unwrap_or(false) => {
                 self.features.extend(features(name)?)

@@ -88,13 +88,13 @@ impl Outputs {
 impl Naming<'_> {
     fn pattern(&self, typed: Option<&[u8]>, letter: char) -> Result<Bytes, Failure> {
         let typed = without_host(typed.unwrap_or_default());
-        let path = absolute(self.directory, Bytes::from(typed).as_path());
-        let is_directory = typed.is_empty() || typed.ends_with(b"/") || path.is_dir();
-        let is_device = path.starts_with("/dev") && !path.starts_with("/dev/shm");
         let written = self.expand(typed)?;
         let is_indexed = drover_model::file_pattern::uses_any(&written, b"a");
         let directory = Bytes(literal(&Bytes::from(self.directory)));
         let mut pattern = Bytes::from(absolute(directory.as_path(), written.as_path())).0;
+        let path = plain(&pattern);
+        let is_directory = typed.is_empty() || typed.ends_with(b"/") || path.as_path().is_dir();
+        let is_device = path.starts_with(b"/dev/") && !path.starts_with(b"/dev/shm/");
         if is_directory {
             let name =
                 self.name.iter().map(|&byte| if b"/\\".contains(&byte) { b'_' } else { byte });
@@ -109,7 +109,6 @@ impl Naming<'_> {
             pattern.extend(format!("{mark}%a").bytes());
         }
         if pattern.contains(&b'\\') {
-            let path = Bytes::from(path);
             return Err(Failure::new(format!(
                 "the path {path} has a backslash, which is not supported; give -{letter} another"
             )));
@@ -117,10 +116,15 @@ impl Naming<'_> {
         Ok(pattern.into())
     }
 
-    /// OpenPBS replaces `^array_index^`, and Torque the job's own variables.
+    /// OpenPBS replaces `^array_index^`, and Torque `~` and the job's own variables.
     fn expand(&self, mut rest: &[u8]) -> Result<Bytes, Failure> {
         let index = if self.index_mark.is_some() { "%a" } else { "" };
+        let home = std::env::home_dir().map(|home| literal(&Bytes::from(home)));
+        let user = uzers::get_effective_username().map(|name| literal(&Bytes::from(name)));
         let mut pattern = Vec::new();
+        if let (Some(home), [b'~'] | [b'~', b'/', ..]) = (&home, rest) {
+            (pattern, rest) = (home.clone(), &rest[1..]);
+        }
         while let Some((&first, after)) = rest.split_first() {
             let (name, after) = match rest.strip_prefix(b"^array_index^") {
                 Some(after) => (&b"PBS_ARRAY_INDEX"[..], after),
@@ -135,6 +139,8 @@ impl Naming<'_> {
                 }
                 b"PBS_JOBNAME" => literal(self.name),
                 b"PBS_O_WORKDIR" => literal(&Bytes::from(self.directory)),
+                b"HOME" | b"PBS_O_HOME" if let Some(home) = &home => home.clone(),
+                b"USER" | b"LOGNAME" | b"PBS_O_LOGNAME" if let Some(user) = &user => user.clone(),
                 _ => {
                     let kept = &rest[..rest.len() - after.len()];
                     if !name.is_empty() {
@@ -162,10 +168,14 @@ fn variable(text: &[u8]) -> (&[u8], &[u8]) {
 fn without_host(path: &[u8]) -> &[u8] {
     let is_host = |byte: &&u8| byte.is_ascii_alphanumeric() || b".-".contains(*byte);
     let (host, rest) = path.split_at(path.iter().take_while(is_host).count());
-    if host.is_empty() || !rest.starts_with(b":/") {
+    let is_here = host == b"localhost" || host == rustix::system::uname().nodename().to_bytes();
+    // `run:1.log` is more likely a file's name than a path on a host.
+    let starts = [":/", ":~", ":$HOME", ":${HOME", ":$PBS_O_", ":${PBS_O_"];
+    let is_path = starts.iter().any(|start| rest.starts_with(start.as_bytes()));
+    if host.is_empty() || !(is_path || is_here && rest.starts_with(b":")) {
         return path;
     }
-    if host != b"localhost" && host != rustix::system::uname().nodename().to_bytes() {
+    if !is_here {
         let host = Bytes::from(host);
         report::warning(format!("output is not copied to {host}: the job's node writes the path"));
     }
@@ -174,4 +184,14 @@ fn without_host(path: &[u8]) -> &[u8] {
 
 fn literal(text: &[u8]) -> Vec<u8> {
     text.split(|&byte| byte == b'%').collect::<Vec<_>>().join(&b"%%"[..])
+}
+
+/// Undoes [`literal`].
+fn plain(pattern: &[u8]) -> Bytes {
+    let mut is_escaped = false;
+    let is_kept = |byte: &u8| {
+        is_escaped = *byte == b'%' && !is_escaped;
+        !is_escaped
+    };
+    Bytes(pattern.iter().copied().filter(is_kept).collect())
 }

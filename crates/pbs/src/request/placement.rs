@@ -67,6 +67,7 @@ pub fn resources(chunks: &[Chunk], place: Place) -> Result<(Resources, u32), Inv
     if total(chunks, |chunk| chunk.slots.max(chunk.ncpus).into()) > limits::TASKS_PER_STEP.into() {
         return Err(format!("a job has at most {} CPUs or slots", limits::TASKS_PER_STEP).into());
     }
+    let kind = gpu_kind(chunks)?;
     let asked = total(chunks, |_| 1);
     let chunks = match place.arrangement {
         Arrangement::Pack => vec![merge(&chunks.iter().collect::<Vec<_>>())?],
@@ -77,7 +78,8 @@ pub fn resources(chunks: &[Chunk], place: Place) -> Result<(Resources, u32), Inv
         return Err("chunks that are scattered cannot name the same node".into());
     }
     let hosts: Vec<NodeName> = chunks.iter().filter_map(|chunk| chunk.host.clone()).collect();
-    if first.host.is_some() && first.host.as_ref() != hosts.iter().min() {
+    let is_surely_first = hosts.len() == chunks.len() && first.host.as_ref() == hosts.iter().min();
+    if first.host.is_some() && !is_surely_first {
         report::warning(
             "the script runs on the first of the job's nodes in the order of their names",
         );
@@ -96,7 +98,7 @@ pub fn resources(chunks: &[Chunk], place: Place) -> Result<(Resources, u32), Inv
     if chunks.iter().any(|chunk| size(chunk) != size(model)) {
         return Ok((on_named_nodes(&chunks, common)?, 1));
     }
-    let gpus = (model.gpus > 0).then(|| GpuCount::any(model.gpus));
+    let gpus = (model.gpus > 0).then_some(GpuCount { kind, count: model.gpus });
     let may_share = place.arrangement == Arrangement::Free && number > 1 && hosts.is_empty();
     if may_share && model.slots <= model.ncpus {
         let resources = Resources {
@@ -122,6 +124,18 @@ pub fn resources(chunks: &[Chunk], place: Place) -> Result<(Resources, u32), Inv
         ..common
     };
     Ok((resources, 1))
+}
+
+/// The one type that all of the GPUs are to have, if any is named.
+fn gpu_kind(chunks: &[Chunk]) -> Result<Option<String>, Invalid> {
+    let with_gpus = chunks.iter().filter(|chunk| chunk.gpus > 0);
+    let mut kinds: BTreeSet<_> = with_gpus.map(|chunk| chunk.gpu_kind.clone()).collect();
+    if kinds.len() > 1 {
+        return Err("its chunks differ in gpu_type; ask for the same in each".into());
+    } else if kinds.is_empty() && chunks.iter().any(|chunk| chunk.gpu_kind.is_some()) {
+        return Err("gpu_type needs GPUs; add ngpus=1".into());
+    }
+    Ok(kinds.pop_first().flatten())
 }
 
 /// The chunks that name one node become one.

@@ -1,7 +1,7 @@
 //! `-l`: the list of resources, and what its entries other than chunks mean.
 
 use drover_model::units::{Invalid, is_digits};
-use drover_model::{Bytes, Memory, PbsRequest, Resources, TimeLimit};
+use drover_model::{Bytes, Licence, Memory, PbsRequest, Resources, TimeLimit};
 use drover_slurm::report;
 use drover_slurm::values::count;
 
@@ -11,13 +11,16 @@ use crate::values;
 
 /// Each of these gives the number of chunks, so a job has only one of them.
 const SHAPES: [&str; 3] = ["select", "nodes", "procs"];
-const OTHERS: [&str; 13] = [
+const OTHERS: [&str; 16] = [
     "place",
     "ncpus",
     "mpiprocs",
     "ompthreads",
     "ngpus",
     "gpus",
+    "gpu_type",
+    "file",
+    "arch",
     "mem",
     "pmem",
     "vmem",
@@ -35,6 +38,8 @@ pub struct ResourceList {
     earlier: usize,
     pub walltime: Option<TimeLimit>,
     pub qos: Option<Bytes>,
+    pub licences: Option<Vec<Licence>>,
+    pub reservation: Option<String>,
 }
 
 impl ResourceList {
@@ -68,7 +73,12 @@ impl ResourceList {
                         Some(seconds).filter(|&seconds| seconds > 0).map(TimeLimit::Seconds);
                     self.walltime = Some(limit.ok_or("walltime must be a second at least")?);
                 }
+                "qos" | "software" | "advres" if value.is_empty() => {
+                    return Err(format!("{name} needs a value").into());
+                }
                 "qos" => self.qos = Some(value.into()),
+                "software" => self.licences = Some(licences(value)?),
+                "advres" => self.reservation = Some(value.to_owned()),
                 "cput" | "pcput" => {
                     values::seconds(value).map_err(|why| format!("{name}: {why}"))?;
                     report::warning(format!(
@@ -85,6 +95,11 @@ impl ResourceList {
                     Self { entries, ..Self::default() }.chunks()?;
                     if name.ends_with("mem") && is_digits(value) && (2..7).contains(&value.len()) {
                         report::warning(format!("{entry} is bytes; write {value}mb for megabytes"));
+                    }
+                    if name == "nodes" && value.to_ascii_lowercase().contains(":exclusive") {
+                        report::warning(
+                            "a GPU's mode is left as it is; no other job shares the GPU",
+                        );
                     }
                     self.set(name, value);
                 }
@@ -140,6 +155,11 @@ impl ResourceList {
         if let (None, Some(megabytes @ 1..)) = (resources.memory, self.size(["pmem", "pvmem"])?) {
             resources.memory = Some(Memory::PerCpu(megabytes));
         }
+        resources.tmp_disk_mb = self.get("file", values::megabytes)?;
+        let threads = |chunk: &Chunk| chunk.ompthreads;
+        if chunks.windows(2).any(|pair| threads(&pair[0]) != threads(&pair[1])) {
+            report::warning("the chunks differ in ompthreads; the first one's holds on every node");
+        }
         let first = chunks.first().filter(|_| !self.has("nodes") && !self.has("procs"));
         let request = PbsRequest {
             resource_list: self.entries.clone(),
@@ -175,6 +195,8 @@ impl ResourceList {
         place.exclusive =
             self.get("naccesspolicy", placement::access)?.flatten().or(place.exclusive);
         self.size(["pmem", "pvmem"])?;
+        self.get("file", values::megabytes)?;
+        self.get("arch", chunks::architecture)?;
 
         let number = chunks::total(&chunks, |_| 1);
         let cpus = chunks::total(&chunks, |chunk| chunk.ncpus.into());
@@ -203,6 +225,7 @@ impl ResourceList {
         }
         let threads = self.get("ompthreads", count)?;
         let host = self.get("host", |name| Ok(name.into()))?;
+        let gpu_kind = self.get("gpu_type", chunks::gpu_kind)?;
         let features = self.get("feature", chunks::features)?.unwrap_or_default();
         for chunk in &mut chunks {
             let part = |whole: u64| whole.saturating_mul(chunk.ncpus.into()).div_ceil(cpus);
@@ -210,12 +233,19 @@ impl ResourceList {
             chunk.ncpus = ncpus.unwrap_or(chunk.ncpus);
             chunk.slots = slots.unwrap_or(chunk.slots).max(1);
             chunk.gpus = gpus.unwrap_or(chunk.gpus);
+            chunk.gpu_kind = chunk.gpu_kind.take().or(gpu_kind.clone());
             chunk.ompthreads = chunk.ompthreads.or(threads);
             chunk.host = chunk.host.take().or(host.clone());
             chunk.features.extend(features.iter().cloned());
         }
         Ok((chunks, place))
     }
+}
+
+/// Moab's `matlab+2%ansys`, where a count may also follow a colon.
+fn licences(text: &str) -> Result<Vec<Licence>, Invalid> {
+    let list = text.replace('+', ":").replace('%', ",");
+    Licence::parse_list(&list).map_err(|why| format!("software: {why}").into())
 }
 
 pub fn unknown(name: &str) -> Invalid {

@@ -1,6 +1,6 @@
 //! `-l`: what a request is given, and what is refused.
 
-use super::{attributes, qsub, run};
+use super::{attributes, await_state, qsub, run};
 use crate::harness::Cluster;
 
 #[test]
@@ -78,7 +78,14 @@ fn what_cannot_be_had_as_written_is_refused_by_name() {
         ("-l jobfs=10gb", "jobfs"),
         ("-l nodes=2,select=2", "select cannot be used with nodes"),
         ("-l nodes=2,ncpus=3", "ncpus=3"),
-        ("-l nodes=1:fast", "fast"),
+        ("-l nodes=1:fast", "fast; `pbsnodes -a` lists"),
+        ("-l mem=1tb", "queue main has 4000 MB; lower mem"),
+        ("-l nodes=1:ppn=2:walltime=1:00:00", "put a comma before it"),
+        ("-l select=1:arch=aix", "arch=aix"),
+        ("-l gpu_type=a100", "gpu_type needs GPUs"),
+        ("-l file=1000000tb", "temporary disk"),
+        ("-l software=maple", "maple"),
+        ("-l advres=never", "never"),
         ("-l nodes=n9", "n9"),
         ("-l nodes=5", "resource limits"),
         ("-l select=2:ncpus=3,place=pack", "resource limits"),
@@ -100,14 +107,52 @@ fn what_cannot_be_had_as_written_is_refused_by_name() {
 
 #[test]
 fn gpus_are_granted_by_chunk_and_listed_in_the_gpu_file() {
-    let cluster = Cluster::start_with("--nodes 2 --cpus 4 --memory 4000 --gpus 2");
+    let cluster = Cluster::start_with("--nodes 2 --cpus 4 --memory 4000 --gpus a100:2");
     let cases = [
         ("nodes=2:ppn=2:gpus=1", "0 n1-gpu0 n2-gpu0\n"),
         ("select=4:ncpus=1:ngpus=1", "0,1 n1-gpu0 n1-gpu1 n2-gpu0 n2-gpu1\n"),
+        ("nodes=1:gpus=1:exclusive_process", "0 n1-gpu0\n"),
+        ("select=1:ngpus=1:gpu_type=A100:arch=linux", "0 n1-gpu0\n"),
         ("ncpus=2,ngpus=2", "0,1 n1-gpu0 n1-gpu1\n"),
     ];
     for (list, expected) in cases {
         let script = "echo $CUDA_VISIBLE_DEVICES $(cat $PBS_GPUFILE)";
         assert_eq!(run(&cluster, &format!("-l {list}"), script), expected, "{list}");
+    }
+    cluster.run("qsub -l select=1:ngpus=1:gpu_type=v100 job").failed_saying("type v100");
+    // Two chunks share each node, and what starts there has the GPUs of both.
+    let chunks = "-l select=4:ncpus=1:ngpus=1";
+    let tasks = run(&cluster, chunks, "pbsdsh -u printenv CUDA_VISIBLE_DEVICES");
+    assert_eq!(tasks, "0,1\n0,1\n");
+    let shell = cluster.output(&format!("qsub -I {chunks} -- printenv CUDA_VISIBLE_DEVICES"));
+    assert!(shell.contains("\n0,1\n"), "{shell}");
+}
+
+#[test]
+fn software_is_a_licence_and_advres_a_reservation() {
+    let cluster = Cluster::configured("licences = { matlab = 3 }");
+    cluster.output("scontrol create res=r start=now duration=60 nodes=n3 users=$(id -un)");
+    let first = qsub(&cluster, "-l software=matlab+2,advres=r,walltime=600", "./gate g");
+    cluster.await_gate("g");
+    let job = attributes(&cluster, &first);
+    assert!(job["exec_host"] == "n3/0" && job["Resource_List"]["software"] == "matlab:2", "{job}");
+    let second = qsub(&cluster, "-l software=matlab:2", "true");
+    cluster.await_output("squeue -h -j 2 -o %r", "Licenses");
+    cluster.output(&format!("qalter -l software=matlab {second}"));
+    await_state(&cluster, &second, "F");
+}
+
+#[test]
+fn what_is_not_done_quite_as_written_gets_a_warning() {
+    let cluster = Cluster::start();
+    let cases = [
+        ("-l nodes=n3+1", "order of their names"),
+        ("-l select=1:ompthreads=1+1:ompthreads=2", "ompthreads"),
+        ("-C '#OTHER'", "-C has no effect"),
+    ];
+    for (options, words) in cases {
+        cluster.write("job", format!("#PBS {options}\ntrue\n"));
+        let ran = cluster.run("qsub -h job");
+        assert!(ran.status == 0 && ran.stderr.contains(words), "{ran:?}");
     }
 }

@@ -49,6 +49,48 @@ fn output_files_have_the_names_of_each_dialect() {
 }
 
 #[test]
+fn a_variable_in_an_output_path_may_name_a_directory() {
+    let cluster = Cluster::start();
+    cluster.output("mkdir -p 5%%/logs 5%%/home && echo true >job");
+    let cases = [
+        ("$PBS_O_WORKDIR", "job.o1"),
+        ("localhost:${PBS_O_WORKDIR}/logs", "logs/job.o2"),
+        ("~/tilde", "home/tilde"),
+        ("head:$HOME", "home/job.o4"),
+        ("localhost:here", "here"),
+        ("run:1", "run:1"),
+    ];
+    for (path, name) in cases {
+        cluster.output(&format!(
+            "cd 5%% && HOME=$PWD/home qsub -V -W block=true -j oe -o '{path}' ../job && test -f {name}"
+        ));
+    }
+}
+
+#[test]
+fn a_login_shell_keeps_the_commands_whatever_its_profile_does_to_the_path() {
+    let cluster = Cluster::start();
+    cluster.output("echo PATH=/usr/bin:/bin >.bash_profile");
+    let expected = cluster.output("command -v qstat") + " unset\n";
+    for (start, submit) in [
+        ("#!/bin/bash -l", "qsub -W block=true -o out"),
+        ("#! /usr/bin/env -S bash --login", "sbatch -W -o out"),
+    ] {
+        cluster.write("job", format!("{start}\necho $(command -v qstat) ${{BASH_ENV-unset}}\n"));
+        cluster.output(&format!("HOME=$PWD {submit} job"));
+        assert_eq!(cluster.read("out"), expected, "{start}");
+    }
+}
+
+#[test]
+fn a_job_that_is_submitted_from_another_has_its_own_number_of_threads() {
+    let cluster = Cluster::start();
+    let script = "echo 'echo $OMP_NUM_THREADS' | qsub -V -z -W block=true -l ncpus=3 -o inner";
+    run(&cluster, "-l ncpus=2", script);
+    assert_eq!(cluster.read("inner"), "3\n");
+}
+
+#[test]
 fn subjobs_know_their_index_by_both_names_and_dependents_wait_for_all() {
     let cluster = Cluster::start();
     let script = "echo $PBS_JOBID $PBS_ARRAY_ID $PBS_ARRAYID $PBS_ARRAY_INDEX; ./gate g";
