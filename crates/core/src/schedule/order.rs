@@ -38,6 +38,7 @@ pub struct Candidate<'a> {
     pub standing: Standing,
     /// Lower is tried first when filling in around the bookings.
     pub backfill_rank: (Reverse<u32>, u64),
+    pub is_overdue: bool,
 }
 
 pub struct Queue<'a> {
@@ -77,7 +78,12 @@ impl Cluster {
         let waiting = jobs.indexes().queue.iter().map(|key| &jobs[key.id]);
         let mut waiting = waiting.filter(|job| jobs.startable_tasks(job) > 0).peekable();
         let is_congested = waiting.peek().is_some_and(|first| self.is_congested(first, last));
-        let candidate = |job, standing| Candidate { job, standing, backfill_rank: (Reverse(0), 0) };
+        let candidate = |job, standing| Candidate {
+            job,
+            standing,
+            backfill_rank: (Reverse(0), 0),
+            is_overdue: false,
+        };
         let mut candidates: Box<dyn Iterator<Item = Candidate<'a>>> = if standings.differ() {
             let in_each = |job| standings.of(job).into_iter().map(move |own| candidate(job, own));
             let mut all: Vec<_> = waiting.flat_map(in_each).collect();
@@ -128,7 +134,7 @@ impl Cluster {
                     true => (0, 0),
                     false => (expected * HANDICAP_FACTOR, expected * u64::from(job.needs.cpus)),
                 };
-                candidate.backfill_rank = (*merit, area);
+                (candidate.backfill_rank, candidate.is_overdue) = ((*merit, area), is_overdue);
                 let due = since.plus_seconds(handicap.min(LONGEST_HANDICAP_SECONDS));
                 let turn = last.reserved.get(&job.id).copied().unwrap_or(usize::MAX);
                 weighed.push(((turn, !is_overdue, due), *candidate));

@@ -25,6 +25,8 @@ const REASONS_WORKED_OUT: usize = 100;
 const EFFORT_IN_VAIN: usize = 4_000_000;
 /// Where priorities keep changing, many jobs have been first.
 const BOOKINGS_KEPT: usize = 16;
+/// An overdue job is booked even behind another, which keeps the longest waits short.
+const BOOKINGS_WITH_OVERDUE: usize = 2;
 /// A gap must be so many times what a save takes, so that most of it goes to work.
 const SAVES_PER_GAP: u64 = 3;
 
@@ -51,6 +53,8 @@ pub struct Pass<'a> {
     /// Lowest standing first.
     suspended: Vec<(Standing, &'a Job)>,
     last_to_wait: Option<(&'a Job, Standing, WaitReason)>,
+    /// The latest job to be owed a booking for its long wait.
+    overdue: Option<JobId>,
     reasons_worked_out: usize,
     effort_on_starts: usize,
 }
@@ -85,6 +89,7 @@ impl<'a> Pass<'a> {
             started_of_array: HashMap::new(),
             suspended,
             last_to_wait: None,
+            overdue: None,
             reasons_worked_out: 0,
             effort_on_starts: 0,
         }
@@ -102,6 +107,9 @@ impl<'a> Pass<'a> {
             }
             self.resume_down_to(candidate.standing);
             let can_preempt = self.standings.can_preempt(candidate.standing);
+            if candidate.is_overdue && self.plan.reserved.len() < BOOKINGS_WITH_OVERDUE {
+                self.overdue = Some(candidate.job.id);
+            }
             let is_served = can_preempt || self.keeps_booking(candidate.job);
             let is_deciding = self.purpose == Purpose::Decide;
             if is_deciding && !can_preempt && self.calendar.free_cpus == 0 {
@@ -138,7 +146,8 @@ impl<'a> Pass<'a> {
 
     /// A job that has been first in line stays booked, even if others have since passed it.
     pub(super) fn keeps_booking(&self, job: &Job) -> bool {
-        self.plan.reserved.len() < BOOKINGS_KEPT && self.cluster.is_booked(job.id)
+        self.overdue == Some(job.id)
+            || self.plan.reserved.len() < BOOKINGS_KEPT && self.cluster.is_booked(job.id)
     }
 
     pub(super) fn is_exhausted(&self) -> bool {

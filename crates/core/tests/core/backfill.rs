@@ -139,6 +139,19 @@ fn a_congested_queue_favours_short_jobs_but_not_over_a_booking_or_an_overdue_job
 }
 
 #[test]
+fn an_overdue_job_is_booked_even_behind_another() {
+    for (waited, fate) in [(10, StateCode::Running), (300, StateCode::Pending)] {
+        let mut cluster = TestCluster::with_nodes(1);
+        for cpus in [3, 3, 4] {
+            cluster.submit(job(cpus, 600));
+        }
+        cluster.pass(waited * MINUTE);
+        let long = cluster.submit(job(1, 6000));
+        assert_eq!(cluster.state(long), fate);
+    }
+}
+
+#[test]
 fn a_job_for_idle_nodes_is_found_behind_any_number_of_others() {
     let mut cluster = with_settings(2, |settings| {
         settings.partitions[0].nodes = Some(names("n1"));
