@@ -77,6 +77,18 @@ fn a_killed_supervisor_takes_its_processes_with_it() {
 }
 
 #[test]
+fn the_last_of_hundreds_of_tasks_is_set_up_like_the_first() {
+    on_each_back_end(|cluster| {
+        let task = "#!/bin/sh\nread word; cd /proc/$$; echo $word $PPID fd/* $(cat cgroup); echo $SLURM_PROCID >&2";
+        cluster.script("task", task);
+        cluster.output("drover sinfo; echo hello | drover srun -O -N1 -n300 ./task >seen 2>ranks");
+        assert_eq!(cluster.output("sort -n ranks"), cluster.output("seq 0 299"));
+        let seen = cluster.output("sort -u seen");
+        assert!(seen.starts_with("hello ") && seen.lines().count() == 1, "{seen}");
+    });
+}
+
+#[test]
 fn listpids_and_pidinfo_know_a_daemon() {
     on_each_back_end(|cluster| {
         let job = cluster.submit("--wrap './daemonise ./gate a'");

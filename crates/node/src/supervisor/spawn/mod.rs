@@ -5,6 +5,7 @@
 //! child may hang on the user's files for ever, and the job must stay cancellable. A child that
 //! fails says why through a pipe.
 
+mod anteroom;
 mod child;
 mod image;
 mod raw;
@@ -15,6 +16,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::Path;
 use std::ptr::NonNull;
 
+use anteroom::Anteroom;
 pub use child::{Reporter, exit};
 use drover_model::Bytes;
 pub use image::{Entries, Image};
@@ -183,10 +185,11 @@ unsafe extern "C" fn run_loan(loan: *const c_void) -> ! {
     reporter.fail(Stage::Program, loan.image.execute().raw_os_error())
 }
 
-/// Only for a process with one thread and no signal handlers.
+/// Only for a process that has no other thread of its own, and no signal handlers.
 pub struct Spawner {
     reports: OwnedFd,
     reporter: OwnedFd,
+    anteroom: Anteroom,
     shares_memory: bool,
 }
 
@@ -198,7 +201,8 @@ impl Spawner {
         // identity, and through it write to root's memory.
         let traceable =
             std::fs::read("/proc/sys/fs/suid_dumpable").is_ok_and(|mode| mode == b"1\n");
-        Ok(Self { reports, reporter, shares_memory: !traceable })
+        let anteroom = Anteroom::new(reports.as_fd())?;
+        Ok(Self { reports, reporter, anteroom, shares_memory: !traceable })
     }
 
     /// Readable when [`Self::take_reports`] has something.
@@ -232,19 +236,30 @@ impl Spawner {
                 |reporter: Reporter| reporter.fail(Stage::Program, image.execute().raw_os_error());
             return self.fork(role, Some(container), setup, run);
         }
-        let loan = Box::new(Loan { setup, image, reporter: self.reporter(role) });
+        let (mut lent, mut cgroup) = (setup.clone(), container.cgroup().map(|it| it.as_raw_fd()));
+        let needed = lent.descriptors.iter_mut().chain(&mut lent.joins).chain(&mut cgroup);
+        let is_seated = self.anteroom.seat(needed.collect())?;
+        let loan = Box::new(Loan { setup: lent, image, reporter: self.reporter(role) });
         let loan = NonNull::from(Box::leak(loan));
         let mut stack = Vec::with_capacity(STACK_BYTES / size_of::<u128>());
-        let cgroup = container.cgroup().map(|cgroup| cgroup.as_raw_fd());
-        // SAFETY: `run_loan` makes only raw system calls, and `Child` keeps the loan and the stack.
-        match unsafe { raw::clone(cgroup, &mut stack, run_loan, loan.as_ptr().cast()) } {
+        let address = loan.as_ptr().expose_provenance();
+        let mut start = || {
+            let loan = std::ptr::with_exposed_provenance(address);
+            // SAFETY: `run_loan` makes only raw system calls, and `Child` keeps the loan and the stack.
+            unsafe { raw::clone(cgroup, &mut stack, run_loan, loan) }
+        };
+        let born = match is_seated {
+            true => self.anteroom.admit(start).unwrap_or(Err(Errno::AGAIN)),
+            false => start(),
+        };
+        match born {
             Ok(pid) => {
                 let lent = Some((loan, std::mem::ManuallyDrop::new(stack)));
                 Ok(Child { pid: Pid::from_raw(pid as i32).ok_or(Errno::SRCH)?, lent })
             }
             Err(error) => {
                 // SAFETY: it was leaked from a box above, and no child was born.
-                let Loan { setup, image, .. } = *unsafe { Box::from_raw(loan.as_ptr()) };
+                let Loan { image, .. } = *unsafe { Box::from_raw(loan.as_ptr()) };
                 // A seccomp filter hides `clone3`, or the kernel is older than 5.7.
                 if ![Errno::NOSYS, Errno::PERM, Errno::TOOBIG].contains(&error) {
                     return Err(error.into());
