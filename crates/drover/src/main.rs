@@ -20,6 +20,11 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::process::ExitCode;
 
+// The unwinder, linked in: loading it as a library would cost every command a tenth of its start.
+#[cfg(target_env = "gnu")]
+#[link(name = "gcc_eh", kind = "static", modifiers = "+whole-archive")]
+unsafe extern "C" {}
+
 fn main() -> ExitCode {
     drover_node::checkpoint::switch_to_jobs_program();
     abort_on_panic();
