@@ -181,7 +181,12 @@ impl<D: Desk> Doorman<D> {
                     let Some((reply, last)) = reply else { return };
                     if last {
                         return finish(connection.writer, allowance, reply).await;
-                    } else if connection.writer.send(&reply).await.is_err() {
+                    }
+                    // Each write wakes the command, which may then take this thread's CPU.
+                    let writer = &mut connection.writer;
+                    if writer.queue(&reply).is_err()
+                        || (replies.is_empty() || writer.is_full()) && writer.flush().await.is_err()
+                    {
                         break;
                     }
                 }

@@ -12,6 +12,7 @@ mod peer;
 mod relay;
 mod tls;
 mod transport;
+mod unix;
 mod uplink;
 
 pub use connection::{Connection, Peer, Reader, Writer};

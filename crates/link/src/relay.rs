@@ -17,7 +17,7 @@ use drover_wire::{Address, PeerOpening};
 use tokio::sync::mpsc::{self, Sender};
 use tokio::task::JoinSet;
 
-use crate::{Connection, Listener, Reader, Writer, connect, transport};
+use crate::{Connection, Listener, Reader, Writer, connect};
 
 /// The most daemons that one relay connects to.
 const FAN_OUT: usize = 16;
@@ -74,7 +74,7 @@ async fn from_relay(mut upstream: Connection, host: &impl StepHost) -> Result<()
     match supervisor {
         None => upstream.writer.send(&Up::Node { node_id, message: FromStep::Gone }).await?,
         Some(stream) => {
-            let mut connection = Connection::from(transport::adopt(stream)?);
+            let mut connection = Connection::adopt(stream)?;
             connection.writer.send(&own.resume.opening()).await?;
             branches.push(Branch { connection, leads_to: Leads::Supervisor(node_id) });
         }

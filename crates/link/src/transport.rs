@@ -35,15 +35,10 @@ fn foreign_address() -> io::Error {
 
 pub async fn connect(address: &Address) -> io::Result<Connection> {
     match (address, keyring()) {
-        (Address::Unix(path), None) => Ok(adopt(socket::connect(path.as_path())?)?.into()),
+        (Address::Unix(path), None) => Connection::adopt(socket::connect(path.as_path())?),
         (Address::Tcp(endpoint), Some(keyring)) => tls::dial(keyring, endpoint).await,
         _ => Err(foreign_address()),
     }
-}
-
-pub(crate) fn adopt(stream: std::os::unix::net::UnixStream) -> io::Result<UnixStream> {
-    stream.set_nonblocking(true)?;
-    UnixStream::from_std(stream)
 }
 
 /// Accepts other daemons.
@@ -96,8 +91,10 @@ impl Listener {
         match &self.source {
             Source::Unix(socket) => loop {
                 let (stream, us) = (socket.accept().await, rustix::process::geteuid().as_raw());
-                if stream.peer_cred().is_ok_and(|peer| peer.uid() == us) {
-                    return Arrival::Daemon(stream.into());
+                if stream.peer_cred().is_ok_and(|peer| peer.uid() == us)
+                    && let Ok(connection) = stream.into_std().and_then(Connection::adopt)
+                {
+                    return Arrival::Daemon(connection);
                 }
             },
             Source::Tcp(arrivals) => match arrivals.lock().await.recv().await {

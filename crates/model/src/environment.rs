@@ -1,51 +1,11 @@
 //! The variables that tell a script or task about its job.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 
+pub use crate::variables::Environment;
 use crate::{Bytes, Job, Memory, Step, StepId, hostlist};
 
-/// A set of variables; setting one replaces its earlier value.
-#[derive(Debug, Clone, Default)]
-pub struct Environment(BTreeMap<Bytes, Bytes>);
-
 impl Environment {
-    /// From `NAME=value` entries.
-    pub fn from_entries(entries: &[Bytes]) -> Self {
-        let mut environment = Self::default();
-        environment.extend(entries);
-        environment
-    }
-
-    /// Sets each `NAME=value` entry, and passes over anything else.
-    pub fn extend(&mut self, entries: &[Bytes]) {
-        let split = |entry: &Bytes| {
-            let equals = entry.iter().position(|&byte| byte == b'=').filter(|&at| at > 0)?;
-            Some((entry[..equals].into(), entry[equals + 1..].into()))
-        };
-        self.0.extend(entries.iter().filter_map(split));
-    }
-
-    pub fn remove(&mut self, name: impl Into<Bytes>) {
-        self.0.remove(&name.into());
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (&Bytes, &Bytes)> {
-        self.0.iter()
-    }
-
-    pub fn get(&self, name: &str) -> Option<&Bytes> {
-        self.0.get(&name.into())
-    }
-
-    pub fn set_bytes(&mut self, name: impl Into<Bytes>, value: Bytes) {
-        self.0.insert(name.into(), value);
-    }
-
-    pub fn set(&mut self, name: &str, value: impl Display) {
-        self.set_bytes(name, value.to_string().into());
-    }
-
     /// Removes the variable when there is no value, so that one left by an enclosing job cannot
     /// pass for this job's.
     pub(crate) fn set_or_remove(&mut self, name: &str, value: Option<impl Into<Bytes>>) {
@@ -56,7 +16,10 @@ impl Environment {
     }
 
     fn set_number(&mut self, name: &str, value: Option<impl Display>) {
-        self.set_or_remove(name, value.map(|value| value.to_string()));
+        match value {
+            Some(value) => self.set(name, value),
+            None => self.remove(name),
+        }
     }
 
     /// What `salloc`'s command and a batch script learn about the allocation.
@@ -93,7 +56,7 @@ impl Environment {
         };
         self.set_number("SLURM_MEM_PER_NODE", per_node);
         self.set_number("SLURM_MEM_PER_CPU", per_cpu);
-        self.0.retain(|name, _| !name.starts_with(b"SLURM_STEP"));
+        self.remove_all_starting("SLURM_STEP");
     }
 
     /// What every task of a step's part on one node learns. A batch script is such a task.
@@ -108,8 +71,8 @@ impl Environment {
             StepId::Transfer(_) => {}
             StepId::Numbered(number) => {
                 // `srun --job-name` sets the variable, and it then stands in for the job's name.
-                let own_name = self.get("SLURM_JOB_NAME").filter(|&name| *name == step.spec.name);
-                let name = own_name.unwrap_or(&job.spec.name).clone();
+                let own_name = self.get("SLURM_JOB_NAME").filter(|&name| *name == *step.spec.name);
+                let name = own_name.unwrap_or(&job.spec.name).into();
                 self.describe_job(job, cluster);
                 self.set_bytes("SLURM_JOB_NAME", name);
                 let tasks_per_node = repeat_counts(step.parts.iter().map(|part| part.ranks.len()));

@@ -43,6 +43,7 @@ mod time;
 mod traffic;
 pub mod units;
 mod update;
+mod variables;
 
 pub use accounts::*;
 pub use bytes::*;

@@ -43,9 +43,9 @@ pub struct RankCommand {
 /// What tasks inherit from the command that submitted them.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode, CborLen)]
 pub struct ProcessContext {
-    /// `NAME=value` entries. The node adds the variables that describe the job, step and task.
+    /// As `Environment::pack` gives it. The node adds the variables of the job, step and task.
     #[n(0)]
-    pub environment: Vec<Bytes>,
+    pub environment: Bytes,
     #[n(1)]
     pub umask: u32,
     #[n(2)]

@@ -57,7 +57,7 @@ fn variable(job: &Job, inherited: &[&str], name: &str) -> Option<String> {
     let inherited: Vec<Bytes> = inherited.iter().map(|&entry| entry.into()).collect();
     let mut environment = Environment::from_entries(&inherited);
     environment.describe_allocation(job, "drover");
-    environment.get(name).map(Bytes::to_string)
+    environment.get(name).map(|value| Bytes::from(value).to_string())
 }
 
 fn name_for(pattern: &str, step: StepId) -> String {

@@ -1,7 +1,8 @@
 //! `salloc`: gets an allocation, runs a command here with it, and gives it back.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
@@ -135,7 +136,7 @@ fn start(
     // After `drover salloc`, the command's `srun` would otherwise be missing, or Slurm's.
     if let Some(commands) = ClusterDir::around(client.socket()).map(|cluster| cluster.commands())
         && let Some(path) = environment.get("PATH")
-        && !std::env::split_paths(path.as_os_str()).any(|entry| entry == commands)
+        && !std::env::split_paths(OsStr::from_bytes(path)).any(|entry| entry == commands)
     {
         let path = [&Bytes::from(commands), &b":"[..], path].concat();
         environment.set_bytes("PATH", path.into());
@@ -145,7 +146,11 @@ fn start(
     Command::new(program.as_os_str())
         .args(words.iter().skip(1).map(Bytes::as_os_str))
         .env_clear()
-        .envs(environment.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str())))
+        .envs(
+            environment
+                .iter()
+                .map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value))),
+        )
         .current_dir(directory.as_path())
         .spawn()
         .map_err(|error| Failure::new(format!("Unable to run {program} in {directory}: {error}")))

@@ -79,13 +79,13 @@ impl Engine {
 }
 
 fn with_variables(context: ProcessContext, entries: &[Bytes]) -> ProcessContext {
-    let mut variables = Environment::from_entries(&context.environment);
+    let mut variables = Environment::default();
+    variables.unpack(&context.environment);
     variables.extend(entries);
-    let entry = |(name, value): (&Bytes, &Bytes)| Bytes([name, &b"="[..], value].concat());
     // A launcher that passes a whole environment has no use for a login shell's.
     let is_whole = entries.iter().any(|entry| entry.starts_with(b"HOME="));
     ProcessContext {
-        environment: variables.iter().map(entry).collect(),
+        environment: variables.pack(),
         login_environment: context.login_environment && !is_whole,
         ..context
     }

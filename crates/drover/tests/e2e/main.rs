@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod accounts;
+mod array_cgroups;
 mod attaching;
 mod broadcasting;
 mod clients;

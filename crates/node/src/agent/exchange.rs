@@ -1,7 +1,5 @@
 //! The agents' two halves of a link between supervisors. They pass frames on and keep nothing.
 
-use std::io;
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use drover_link::{Connection, Reader, Writer};
@@ -15,7 +13,7 @@ use crate::supervisor::protocol::Purpose;
 /// Links the supervisor at `socket` to the step's node `to`. It learns of a failure by the hang-up.
 pub async fn dial(socket: PathBuf, knock: Knock, to: u32, address: Address) {
     let link = async {
-        let mut supervisor = adopt(socket::connect(&socket)?)?;
+        let mut supervisor = Connection::adopt(socket::connect(&socket)?)?;
         supervisor.writer.send(&Purpose::SendLetters { step: knock.step, to }).await?;
         let mut peer = drover_link::connect(&address).await?;
         peer.writer.send(&PeerOpening::Exchange(knock)).await?;
@@ -24,11 +22,6 @@ pub async fn dial(socket: PathBuf, knock: Knock, to: u32, address: Address) {
     if let Err(error) = link.await {
         tracing::debug!("a link of step {} ended: {error}", knock.step);
     }
-}
-
-pub fn adopt(supervisor: UnixStream) -> io::Result<Connection> {
-    supervisor.set_nonblocking(true)?;
-    Ok(tokio::net::UnixStream::from_std(supervisor)?.into())
 }
 
 /// Ends when either side does.

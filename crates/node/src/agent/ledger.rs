@@ -16,7 +16,7 @@ use super::Error;
 use super::spool::{SupervisorId, private_file};
 use crate::at_path;
 use crate::interconnect::Meter;
-use crate::proctrack::Cgroups;
+use crate::proctrack::{Cgroups, CpuTime};
 
 /// The file is rewritten once it has grown by this much, or has doubled if that is more.
 const SLACK_BYTES: usize = 1 << 20;
@@ -36,6 +36,19 @@ pub struct RunRecord {
     pub epilog: Option<Vec<Bytes>>,
     #[n(4)]
     pub has_had_epilog: bool,
+    /// Set if its cgroups are not named for it.
+    #[n(5)]
+    pub lodging: Option<Lodging>,
+}
+
+/// Cgroups in which the tasks of an array take turns.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct Lodging {
+    #[n(0)]
+    pub name: String,
+    /// What the script's cgroup counted for earlier tasks.
+    #[n(1)]
+    pub cpu_before: CpuTime,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -198,8 +211,18 @@ impl Ledger {
     }
 
     pub fn cgroups_of(&self, run: RunId) -> Cgroups {
-        let parent = self.runs.get(&run).and_then(|record| record.parent.as_ref());
-        parent.map(|parent| parent.of_run(run)).unwrap_or_default()
+        match self.runs.get(&run).map(|record| (&record.parent, &record.lodging)) {
+            Some((Some(parent), Some(lodging))) => parent.child(&lodging.name),
+            Some((Some(parent), None)) => parent.of_run(run),
+            _ => Cgroups::default(),
+        }
+    }
+
+    /// What the step's cgroup had counted when the step began.
+    pub fn cpu_before(&self, step: StepKey) -> CpuTime {
+        let lodging = self.runs.get(&step.run).and_then(|record| record.lodging.as_ref());
+        let lodging = lodging.filter(|_| step.step == StepId::Batch);
+        lodging.map(|lodging| lodging.cpu_before).unwrap_or_default()
     }
 }
 

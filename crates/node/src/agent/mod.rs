@@ -146,11 +146,12 @@ async fn serve(mut config: Config) -> Result<(), Error> {
     let mut node = Node::recover(config, spool, usual_open_files, uplink.clone(), events.clone())?;
     let mut housekeeping = tokio::time::interval(HOUSEKEEPING);
     let work = async {
+        let mut duty = std::pin::pin!(tokio::time::sleep_until(node.next_duty()));
         loop {
             tokio::select! {
                 Some(event) = arrivals.recv() => node.handle(event),
                 _ = housekeeping.tick() => node.keep_house(),
-                () = tokio::time::sleep_until(node.next_duty()) => node.do_duties(),
+                () = &mut duty => node.do_duties(),
             }
             while let Ok(event) = arrivals.try_recv() {
                 node.handle(event);
@@ -158,6 +159,11 @@ async fn serve(mut config: Config) -> Result<(), Error> {
             // Orders and reports go out before anything that nobody is waiting for.
             tokio::task::yield_now().await;
             node.tidy();
+            // Waking too soon does no harm, and costs less than moving the timer at each event.
+            let next = node.next_duty();
+            if duty.is_elapsed() || next < duty.deadline() {
+                duty.as_mut().reset(next);
+            }
         }
     };
     let own_events = events.clone();
@@ -166,21 +172,23 @@ async fn serve(mut config: Config) -> Result<(), Error> {
             let _ = own_events.send(Event::Continued);
         }
     };
-    let serving = async {
-        tokio::select! {
-            refusal = follow_controller(uplink.clone(), survey, events.clone()) => Err(Error::Rejected(refusal)),
-            () = work => Ok(()),
-            () = door.serve(uplink) => Ok(()),
-            () = drover_link::serve_relays(relays, streams::Host(events)) => Ok(()),
-        }
-    };
+    // Tasks of their own, which are not polled at each of the node's events.
+    let mut services = tokio::task::JoinSet::new();
+    let following = follow_controller(uplink.clone(), survey, events.clone());
+    services.spawn(async { Err(Error::Rejected(following.await)) });
+    services.spawn(async {
+        tokio::join!(door.serve(uplink), drover_link::serve_relays(relays, streams::Host(events)));
+        Ok(())
+    });
     let result = tokio::select! {
         biased;
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
         () = noting_continues => Ok(()),
-        result = serving => result,
+        Some(ended) = services.join_next() => ended.map_err(io::Error::from)?,
+        () = work => Ok(()),
     };
+    services.shutdown().await;
     // What stops a guest also stops its jobs, which must not be reported as having ended.
     while !is_guest && let Ok(event) = arrivals.try_recv() {
         node.handle(event);

@@ -54,6 +54,12 @@ impl Pool {
         Ok(id)
     }
 
+    /// Says whether that one was idle.
+    pub fn take_this(&mut self, id: SupervisorId) -> bool {
+        let position = self.idle.iter().rposition(|&(idle, _)| idle == id);
+        position.map(|position| self.idle.remove(position)).is_some()
+    }
+
     fn start(&mut self, spool: &Spool, id: SupervisorId) -> io::Result<()> {
         // The socket is made here, so that it can be used before the supervisor has started.
         let listener = socket::listen(&spool.socket_of(id), 0o600)?;
@@ -81,9 +87,7 @@ impl Pool {
         pid: Option<Pid>,
         control: UnixStream,
     ) -> io::Result<()> {
-        control.set_nonblocking(true)?;
-        let Connection { mut reader, mut writer } =
-            tokio::net::UnixStream::from_std(control)?.into();
+        let Connection { mut reader, mut writer } = Connection::adopt(control)?;
         let (orders, queued) = mpsc::unbounded_channel();
         // If writing fails, the reader finds the connection closed.
         tokio::spawn(async move { writer.send_all(queued).await });

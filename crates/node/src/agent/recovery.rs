@@ -11,7 +11,9 @@ use drover_wire::socket;
 use super::ledger::Ledger;
 use super::spool::{Spool, SupervisorId};
 use super::{Error, machine};
-use crate::proctrack::{self, Cgroup, Cgroups, Container, MemoryMeter, Pid, Signal, Subreaper};
+use crate::proctrack::{
+    self, Cgroup, Cgroups, Container, CpuTime, MemoryMeter, OpenFiles, Pid, Signal, Subreaper,
+};
 use crate::supervisor::protocol::{Purpose, Status, ToSupervisor, container_mark};
 
 /// A supervisor never blocks, so one that is silent for this long has been stopped.
@@ -70,6 +72,7 @@ impl Read for Bytewise<'_> {
 pub struct Remains {
     step: StepKey,
     job: Cgroups,
+    cpu_before: CpuTime,
     mark: String,
     session: Option<Pid>,
 }
@@ -78,7 +81,7 @@ impl Remains {
     /// `supervisor` is its pid, if it has only just died.
     pub fn new(spool: &Spool, ledger: &Ledger, step: StepKey, supervisor: Option<Pid>) -> Self {
         let (job, mark) = (ledger.cgroups_of(step.run), container_mark(&spool.tag(), step));
-        Self { step, job, mark, session: supervisor }
+        Self { step, job, cpu_before: ledger.cpu_before(step), mark, session: supervisor }
     }
 
     /// Kills them. The error names those that are still there after `patience`.
@@ -97,9 +100,10 @@ impl Remains {
         }
         let meters = cgroups.memory().zip(self.job.memory());
         let kill = meters.and_then(|(step, job)| MemoryMeter::kill_in(step, job));
-        let (user_micros, system_micros) = cgroups.cpu_micros().unwrap_or_default();
+        let time =
+            cgroups.cpu_time(&OpenFiles::default()).unwrap_or_default().since(self.cpu_before);
         Ok(PartResult {
-            usage: Usage { user_micros, system_micros, ..Usage::default() },
+            usage: Usage { user_micros: time.user, system_micros: time.system, ..Usage::default() },
             problem: Some(kill.map_or(PartProblem::Lost, PartProblem::OutOfMemory)),
             ..PartResult::default()
         })

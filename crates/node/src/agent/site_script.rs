@@ -1,7 +1,9 @@
 //! Running one of the site's scripts, as the agent's own user.
 
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
@@ -49,7 +51,11 @@ async fn wait_for(
     let mut reader = pipe::Receiver::from_owned_fd(OwnedFd::from(reader))?;
     let mut child = Command::new(program.as_path())
         .env_clear()
-        .envs(variables.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str())))
+        .envs(
+            variables
+                .iter()
+                .map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value))),
+        )
         .current_dir("/")
         .stdin(Stdio::null())
         .stdout(writer.try_clone()?)

@@ -47,7 +47,7 @@ impl drover_link::StepHost for Host {
     ) -> Result<(), FrameError> {
         let purpose = Purpose::TakeLetters { step, from };
         let supervisor = self.connect(step, secret, PartState::Running, purpose).await?;
-        exchange::join(peer, exchange::adopt(supervisor.ok_or(FrameError::Closed)?)?).await
+        exchange::join(peer, Connection::adopt(supervisor.ok_or(FrameError::Closed)?)?).await
     }
 }
 

@@ -174,8 +174,9 @@ impl Source for Bpf {
             }
         };
         // The supervisor would make it, but its id is needed before the first packet.
-        fs::create_dir_all(step).map_err(at_path(step))?;
-        let id = cgroup_id(step)?;
+        let make =
+            |_| fs::create_dir_all(step).map_err(at_path(step)).and_then(|()| cgroup_id(step));
+        let id = cgroup_id(step).or_else(make)?;
         let mut entry = StepEntry::default();
         entry[PEER_LIMIT] = settings.peers_per_step.into();
         tables.steps.set(&[id], entry).map_err(|error| {

@@ -276,6 +276,12 @@ impl Interconnect {
         }
     }
 
+    /// As [`Self::forget`], and leaves the meter only its result.
+    pub fn release(&mut self, meter: &mut Meter) {
+        self.forget(meter);
+        meter.marks.clear();
+    }
+
     fn fail(&mut self, failures: &mut Vec<(Kind, String)>, kind: Kind, error: &io::Error) {
         let why = error.to_string();
         if self.logged.insert(kind, why.clone()).as_ref() != Some(&why) {

@@ -52,7 +52,7 @@ pub fn of_part(environment: &mut Environment, assignment: &Assignment) {
         // both a list to include and one to exclude.
         if assignment.network.is_some() || is_sandboxed {
             // Here each node has a loopback of its own, whatever the job's script was given.
-            if environment.get("OMPI_MCA_btl_tcp_if_include").is_some_and(|list| **list == *b"lo") {
+            if environment.get("OMPI_MCA_btl_tcp_if_include").is_some_and(|list| list == b"lo") {
                 environment.remove("OMPI_MCA_btl_tcp_if_include");
             }
         } else if environment.get("OMPI_MCA_btl_tcp_if_exclude").is_none() {

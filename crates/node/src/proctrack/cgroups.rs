@@ -2,7 +2,8 @@
 //!
 //! They nest at a fixed depth, `ORIGIN/drover-NODE-ID/job-JOB.ATTEMPT/step-STEP`, and only a
 //! step's cgroup, or a sandbox's `shepherd` beside it, holds processes.
-//! Daemons and supervisors stay outside the node's.
+//! Daemons and supervisors stay outside the node's. Brief tasks of an array take turns in one that
+//! has another name in place of the job's.
 
 use std::fmt::Display;
 use std::fs::{self, File};
@@ -12,7 +13,7 @@ use std::path::{Path, PathBuf};
 use drover_model::{Bytes, IndexSet, RunId, StepId};
 use minicbor::{CborLen, Decode, Encode};
 
-use super::{MemoryMeter, origin};
+use super::{MemoryMeter, OpenFiles, origin};
 use crate::at_path;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -31,7 +32,25 @@ pub struct Cgroups {
     pub legacy_cpuset: Option<Bytes>,
 }
 
-#[derive(Debug, Default)]
+/// In microseconds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode, CborLen)]
+pub struct CpuTime {
+    #[n(0)]
+    pub user: u64,
+    #[n(1)]
+    pub system: u64,
+}
+
+impl CpuTime {
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            user: self.user.saturating_sub(earlier.user),
+            system: self.system.saturating_sub(earlier.system),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Limits {
     pub memory_bytes: Option<u64>,
     /// In the kernel's numbering.
@@ -99,7 +118,13 @@ impl Cgroups {
         self.directories().try_for_each(|cgroup| write(cgroup, "cgroup.procs", pid))
     }
 
-    fn child(&self, name: &str) -> Self {
+    /// Those directly beneath them, once for each hierarchy in which they exist.
+    pub fn children(&self) -> impl Iterator<Item = Self> {
+        let paths = self.directories().flat_map(subgroups);
+        paths.filter_map(|path| Some(self.child(path.file_name()?.to_str()?)))
+    }
+
+    pub fn child(&self, name: &str) -> Self {
         let beneath = |path: &Option<Bytes>| Some(path.as_ref()?.as_path().join(name).into());
         Self {
             unified: beneath(&self.unified),
@@ -125,8 +150,8 @@ impl Cgroups {
     /// None where memory is neither limited nor counted.
     pub fn memory(&self) -> Option<MemoryMeter<'_>> {
         match &self.legacy_memory {
-            Some(path) => Some(MemoryMeter::Legacy(path.as_path())),
-            None => self.unified().filter(|_| self.unified_has_memory).map(MemoryMeter::Unified),
+            Some(path) => Some(MemoryMeter::legacy(path.as_path())),
+            None => self.unified().filter(|_| self.unified_has_memory).map(MemoryMeter::unified),
         }
     }
 
@@ -167,10 +192,10 @@ impl Cgroups {
         self.directories().map(remove_tree).fold(Ok(()), Result::and)
     }
 
-    /// The user and system microseconds of every process that was ever inside.
-    pub fn cpu_micros(&self) -> Option<(u64, u64)> {
-        let text = read(self.unified()?, "cpu.stat")?;
-        field(&text, "user_usec").zip(field(&text, "system_usec"))
+    /// Of every process that was ever inside.
+    pub fn cpu_time(&self, files: &OpenFiles) -> Option<CpuTime> {
+        let text = files.read(self.unified()?, "cpu.stat")?;
+        Some(CpuTime { user: field(&text, "user_usec")?, system: field(&text, "system_usec")? })
     }
 }
 

@@ -3,26 +3,68 @@
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use super::cgroups::{field, number, read, write};
+use super::OpenFiles;
+use super::cgroups::{field, read, write};
 
 #[derive(Debug, Clone, Copy)]
-pub enum MemoryMeter<'a> {
-    Unified(&'a Path),
-    Legacy(&'a Path),
+pub struct MemoryMeter<'a> {
+    path: &'a Path,
+    is_legacy: bool,
+    files: Option<&'a OpenFiles>,
 }
 
-impl MemoryMeter<'_> {
+/// What the kernel knows of a cgroup whose processes are gone.
+#[derive(Debug, Clone, Copy)]
+pub struct MemoryRemains {
+    /// As [`MemoryMeter::peak_bytes`].
+    pub peak_bytes: Option<u64>,
+    /// Page cache and the kernel's own memory.
+    pub cached_bytes: u64,
+    /// Files in memory and shared segments, which the kernel cannot take back.
+    pub shared_bytes: u64,
+}
+
+const LEGACY_KERNEL_PEAK: &str = "memory.kmem.max_usage_in_bytes";
+
+impl<'a> MemoryMeter<'a> {
+    pub fn unified(path: &'a Path) -> Self {
+        Self { path, is_legacy: false, files: None }
+    }
+
+    pub fn legacy(path: &'a Path) -> Self {
+        Self { path, is_legacy: true, files: None }
+    }
+
+    pub fn keeping(self, files: &'a OpenFiles) -> Self {
+        Self { files: Some(files), ..self }
+    }
+
+    fn named(self, unified: &'static str, legacy: &'static str) -> &'static str {
+        if self.is_legacy { legacy } else { unified }
+    }
+
+    fn read(self, name: &'static str) -> Option<String> {
+        self.files.map_or_else(|| read(self.path, name), |files| files.read(self.path, name))
+    }
+
+    fn number(self, name: &'static str) -> Option<u64> {
+        self.read(name)?.trim().parse().ok()
+    }
+
+    fn limit_file(self) -> &'static str {
+        self.named("memory.max", "memory.limit_in_bytes")
+    }
+
+    fn peak_file(self) -> &'static str {
+        self.named("memory.peak", "memory.max_usage_in_bytes")
+    }
+
     /// Swap gives no more than that.
     pub(super) fn limit(self, bytes: u64) -> io::Result<()> {
-        let swap = match self {
-            Self::Unified(path) => {
-                write(path, "memory.max", bytes)?;
-                write(path, "memory.swap.max", 0)
-            }
-            Self::Legacy(path) => {
-                write(path, "memory.limit_in_bytes", bytes)?;
-                write(path, "memory.memsw.limit_in_bytes", bytes)
-            }
+        write(self.path, self.limit_file(), bytes)?;
+        let swap = match self.is_legacy {
+            false => write(self.path, "memory.swap.max", 0),
+            true => write(self.path, "memory.memsw.limit_in_bytes", bytes),
         };
         match swap {
             // The kernel does not count swap.
@@ -32,54 +74,49 @@ impl MemoryMeter<'_> {
     }
 
     pub fn limit_bytes(self) -> Option<u64> {
-        match self {
-            Self::Unified(path) => number(path, "memory.max"),
-            // No limit reads as the largest multiple of the page size.
-            Self::Legacy(path) => {
-                number(path, "memory.limit_in_bytes").filter(|&bytes| bytes < 1 << 62)
-            }
-        }
+        // In version 1, no limit reads as the largest multiple of the page size.
+        self.number(self.limit_file()).filter(|&bytes| bytes < 1 << 62)
     }
 
     /// Whether the kernel has killed a process in here for lack of memory.
     pub fn has_killed(self) -> bool {
-        let counters = match self {
-            Self::Unified(path) => read(path, "memory.events"),
-            Self::Legacy(path) => read(path, "memory.oom_control"),
-        };
+        let counters = self.read(self.named("memory.events", "memory.oom_control"));
         counters.and_then(|text| field(&text, "oom_kill")).is_some_and(|kills| kills > 0)
     }
 
     /// The most that was ever charged, page cache included. Version 2 has it from Linux 5.19.
     pub fn peak_bytes(self) -> Option<u64> {
-        match self {
-            Self::Unified(path) => number(path, "memory.peak"),
-            Self::Legacy(path) => number(path, "memory.max_usage_in_bytes"),
-        }
+        self.number(self.peak_file())
+    }
+
+    /// Says whether the peak starts again, which in version 2 it can from Linux 6.12.
+    pub fn reset_peak(self) -> bool {
+        self.files.is_some_and(|files| {
+            if self.is_legacy {
+                files.reset(self.path, LEGACY_KERNEL_PEAK);
+            }
+            files.reset(self.path, self.peak_file())
+        })
     }
 
     /// Anonymous and shared memory now: what the kernel cannot take back.
     pub fn resident_bytes(self) -> Option<u64> {
-        let (path, names) = match self {
-            Self::Unified(path) => (path, ["anon", "shmem"]),
-            Self::Legacy(path) => (path, ["total_rss", "total_shmem"]),
-        };
-        let text = read(path, "memory.stat")?;
+        let text = self.read("memory.stat")?;
+        let names = [self.named("anon", "total_rss"), self.named("shmem", "total_shmem")];
         names.iter().map(|name| field(&text, name)).sum()
     }
 
-    /// Page cache and the kernel's own memory now.
-    pub fn cached_bytes(self) -> Option<u64> {
-        match self {
-            Self::Unified(path) => {
-                let text = read(path, "memory.stat")?;
-                ["file", "slab"].iter().map(|name| field(&text, name)).sum()
-            }
-            Self::Legacy(path) => {
-                let kernel = number(path, "memory.kmem.max_usage_in_bytes").unwrap_or(0);
-                Some(field(&read(path, "memory.stat")?, "total_cache")? + kernel)
-            }
-        }
+    pub fn remains(self) -> Option<MemoryRemains> {
+        let text = self.read("memory.stat")?;
+        let kernel = match self.is_legacy {
+            false => field(&text, "slab")?,
+            true => self.number(LEGACY_KERNEL_PEAK).unwrap_or(0),
+        };
+        Some(MemoryRemains {
+            peak_bytes: self.peak_bytes(),
+            cached_bytes: field(&text, self.named("file", "total_cache"))? + kernel,
+            shared_bytes: field(&text, self.named("shmem", "total_shmem"))?,
+        })
     }
 
     /// The limit and the peak, if a process of `step` was killed for memory. Both are the job's,

@@ -6,6 +6,7 @@
 mod cgroup;
 mod cgroups;
 mod memory;
+mod open_files;
 pub mod origin;
 mod subreaper;
 
@@ -15,8 +16,9 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 pub use cgroup::Cgroup;
-pub use cgroups::{Cgroups, Limits};
-pub use memory::MemoryMeter;
+pub use cgroups::{Cgroups, CpuTime, Limits};
+pub use memory::{MemoryMeter, MemoryRemains};
+pub use open_files::OpenFiles;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process::PidfdFlags;

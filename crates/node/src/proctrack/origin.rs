@@ -114,8 +114,8 @@ fn only_our_processes(cgroup: &Path) -> Option<Vec<String>> {
 /// The tightest memory limit on this process.
 pub fn memory_limit_bytes() -> Option<u64> {
     let (unified, legacy) = (unified(), legacy("memory"));
-    let unified = unified.iter().flat_map(|path| path.ancestors()).map(MemoryMeter::Unified);
-    let legacy = legacy.iter().flat_map(|path| path.ancestors()).map(MemoryMeter::Legacy);
+    let unified = unified.iter().flat_map(|path| path.ancestors()).map(MemoryMeter::unified);
+    let legacy = legacy.iter().flat_map(|path| path.ancestors()).map(MemoryMeter::legacy);
     unified.chain(legacy).filter_map(MemoryMeter::limit_bytes).min()
 }
 

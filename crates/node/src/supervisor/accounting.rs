@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 use drover_model::Usage;
 use procfs::process::{Process, Stat};
 
-use crate::proctrack::{self, Cgroups, Pid};
+use super::quarters::Quarters;
+use crate::proctrack::{self, CpuTime, Pid};
 
 const FIRST_SAMPLE: Duration = Duration::from_millis(250);
 const SLOWEST_SAMPLING: Duration = Duration::from_secs(30);
@@ -61,7 +62,7 @@ impl Accounts {
     /// `leaders` maps the living tasks' pids to their local ids.
     pub fn sample(
         &mut self,
-        cgroups: &Cgroups,
+        quarters: &Quarters,
         members: &[Pid],
         leaders: &HashMap<i32, usize>,
     ) -> (Usage, Vec<Usage>) {
@@ -86,39 +87,37 @@ impl Accounts {
         }
         // The cgroup counts a page once, however many processes share it.
         let resident =
-            cgroups.memory().and_then(|memory| memory.resident_bytes()).unwrap_or(resident);
+            quarters.memory().and_then(|memory| memory.resident_bytes()).unwrap_or(resident);
         self.peak_bytes = self.peak_bytes.max(resident).max(total.peak_memory_bytes);
         for ((task, kept), bytes) in tasks.iter_mut().zip(&mut self.tasks).zip(task_resident) {
             task.peak_memory_bytes = task.peak_memory_bytes.max(bytes.min(resident));
             kept.peak_memory_bytes = task.peak_memory_bytes;
         }
-        self.complete(cgroups, total, tasks)
+        self.complete(quarters.cpu_time(), total, tasks)
     }
 
     /// The usage of the part and of each task, once every process has been reaped.
-    pub fn close(&mut self, cgroups: &Cgroups) -> (Usage, Vec<Usage>) {
+    pub fn close(&mut self, quarters: &mut Quarters) -> (Usage, Vec<Usage>) {
         self.peak_bytes = self.peak_bytes.max(self.reaped.peak_memory_bytes);
-        if let Some(memory) = cgroups.memory()
-            && let Some(charged) = memory.peak_bytes()
+        let (counted, remains) = quarters.close();
+        if let Some(remains) = remains
+            && let Some(charged) = remains.peak_bytes
         {
-            let bound = charged.saturating_sub(self.reaped.read_bytes + self.reaped.written_bytes);
-            if bound > self.peak_bytes {
-                let bound = bound.saturating_sub(memory.cached_bytes().unwrap_or(bound));
-                self.peak_bytes = self.peak_bytes.max(bound);
-            }
+            let cache = self.reaped.read_bytes + self.reaped.written_bytes + remains.cached_bytes;
+            self.peak_bytes = self.peak_bytes.max(charged.saturating_sub(cache));
         }
-        self.complete(cgroups, self.reaped, self.tasks.clone())
+        self.complete(counted, self.reaped, self.tasks.clone())
     }
 
     fn complete(
         &self,
-        cgroups: &Cgroups,
+        counted: Option<CpuTime>,
         mut total: Usage,
         mut tasks: Vec<Usage>,
     ) -> (Usage, Vec<Usage>) {
         total.peak_memory_bytes = self.peak_bytes;
         // A process whose parent ignores SIGCHLD is never reaped, and only the cgroup saw it.
-        if let Some((user, system)) = cgroups.cpu_micros()
+        if let Some(CpuTime { user, system }) = counted
             && user + system > total.user_micros + total.system_micros
         {
             (total.user_micros, total.system_micros) = (user, system);

@@ -58,6 +58,10 @@ impl Escalation {
         self.kill_by(at + LEFTOVER_GRACE);
     }
 
+    pub fn has_begun(&self) -> bool {
+        self.reached.is_some()
+    }
+
     pub fn has_killed(&self) -> bool {
         matches!(self.reached, Some(Force::Kill | Force::ReportUnkillable))
     }

@@ -1,6 +1,5 @@
 //! Turning an assignment into running tasks, and a task's failure to start into words.
 
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
@@ -8,17 +7,17 @@ use drover_model::environment::Environment;
 use drover_model::{Bytes, Program, RankCommand, ResourceLimit, User};
 
 use super::protocol::Assignment;
+use super::quarters::Quarters;
 use super::spawn::{Child, Entries, Identity, Image, Role, Setup, Stage, c_string};
 use super::stdio::TaskStdio;
 use super::{Tools, messages, prepare, variables};
-use crate::proctrack::{Cgroups, Container, Pid};
-use crate::{at_path, pmi};
+use crate::pmi;
+use crate::proctrack::{Container, Pid};
 
 /// What the part's tasks have in common.
 pub struct Launcher {
     setup: Setup,
     entries: Entries,
-    _joins: Vec<File>,
 }
 
 /// Whom a child has to become. None if that is who we are.
@@ -37,23 +36,21 @@ pub fn identity(owner: &User) -> io::Result<Option<Identity>> {
 }
 
 impl Launcher {
-    pub fn new(tools: &mut Tools, assignment: &Assignment, step: &Cgroups) -> io::Result<Self> {
+    /// The `quarters` must outlive it.
+    pub fn new(
+        tools: &mut Tools,
+        assignment: &Assignment,
+        quarters: &Quarters,
+    ) -> io::Result<Self> {
         let launch = &assignment.launch;
         let context = &launch.payload.context;
         let identity = identity(&launch.job.owner)?;
         tools.script.provide(&launch.payload.program, identity.as_ref())?;
-        // `tasks` moves one thread, and so avoids the lock that makes `cgroup.procs` slow.
-        let legacy = [&step.legacy_memory, &assignment.cgroups.legacy_cpuset].into_iter().flatten();
-        let open = |cgroup: &Bytes| {
-            let path = cgroup.as_path().join("tasks");
-            File::options().write(true).open(&path).map_err(at_path(&path))
-        };
-        let joins = legacy.map(open).collect::<io::Result<Vec<_>>>()?;
         let open_files =
             ResourceLimit { resource: libc::RLIMIT_NOFILE as _, soft: assignment.site.open_files };
         let limits = [open_files].into_iter().chain(context.limits.iter().cloned());
         let setup = Setup {
-            joins: joins.iter().map(AsRawFd::as_raw_fd).collect(),
+            joins: quarters.joins(),
             identity,
             umask: context.umask,
             work_dir: Some(c_string(&launch.step.spec.work_dir)?),
@@ -61,7 +58,7 @@ impl Launcher {
             ..Setup::default()
         };
         let entries = Entries::new(&variables::of_part(Environment::default(), assignment));
-        Ok(Self { setup, entries, _joins: joins })
+        Ok(Self { setup, entries })
     }
 
     pub fn start_task(

@@ -17,6 +17,7 @@ mod prepare;
 mod process;
 pub(crate) mod protocol;
 mod proxy;
+mod quarters;
 mod script;
 mod spawn;
 mod splice;
@@ -34,7 +35,7 @@ use std::time::{Duration, Instant};
 use connection::Connection;
 use drover_model::StepKey;
 use drover_wire::frame::FrameError;
-use part::Part;
+use part::{Kept, Part};
 use poller::{EventFlags, Poller, Source, Watched};
 pub(crate) use process::{block_signals, close_inherited_descriptors};
 use protocol::{FromSupervisor, Purpose, Status, ToSupervisor};
@@ -94,6 +95,8 @@ struct Supervisor {
     /// A client that has overtaken the order to start its step.
     early_client: Option<(StepKey, Connection)>,
     part: Option<Part>,
+    /// The last part's cgroups, if the next may have them.
+    kept: Option<Kept>,
     status: Status,
     quitting: bool,
 }
@@ -133,6 +136,7 @@ impl Supervisor {
             agent: None,
             early_client: None,
             part: None,
+            kept: None,
             status: Status { pid: std::process::id(), ..Status::default() },
             quitting: false,
         })
@@ -185,7 +189,11 @@ impl Supervisor {
             part.advance(&mut self.tools, &mut news);
         }
         // Freed only after the agent has been told.
-        let spent = self.part.take_if(|part| part.is_spent());
+        let mut spent = self.part.take_if(|part| part.is_spent());
+        if let Some((kept, time)) = spent.as_mut().and_then(Part::vacate) {
+            self.kept = Some(kept);
+            news.push(FromSupervisor::Reusable(time));
+        }
         news.extend(spent.as_ref().map(|_| FromSupervisor::Idle));
         // After any result that is due, which a save relies on.
         let is_waiting = self.part.as_ref().is_some_and(Part::is_about_to_report);
@@ -204,6 +212,7 @@ impl Supervisor {
                 FromSupervisor::Unkillable(reason) => self.status.unkillable = Some(reason),
                 FromSupervisor::Idle => self.status.busy = false,
                 FromSupervisor::CannotSave(_)
+                | FromSupervisor::Reusable(_)
                 | FromSupervisor::Sampled { .. }
                 | FromSupervisor::Dial { .. }
                 | FromSupervisor::Locate(_) => {}
@@ -306,7 +315,7 @@ impl Supervisor {
                 let step = Some((assignment.launch.step.key, assignment.launch.secret));
                 self.status =
                     Status { pid: self.status.pid, step, busy: true, ..Status::default() };
-                self.part = Some(Part::start(tools, *assignment));
+                self.part = Some(Part::start(tools, *assignment, self.kept.take()));
                 self.admit_client();
                 self.early_client = None;
             }

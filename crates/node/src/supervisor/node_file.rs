@@ -35,8 +35,8 @@ pub fn provide(directory: &Path, assignment: &mut Assignment) -> io::Result<()> 
         fs::write(&path, lines)
             .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o444)))
             .map_err(at_path(&path))?;
-        let entry = [variable.as_bytes(), &Bytes::from(path)].concat();
-        launch.payload.context.make_mut().environment.push(entry.into());
+        let entry = [variable.as_bytes(), &Bytes::from(path), b"\0"].concat();
+        launch.payload.context.make_mut().environment.0.extend(entry);
     }
     Ok(())
 }

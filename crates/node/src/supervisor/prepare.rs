@@ -5,6 +5,7 @@
 
 use std::ffi::OsStr;
 use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus, Stdio};
 
@@ -43,9 +44,7 @@ pub fn and_execute(
     };
     let login = login.unwrap_or_else(|detail| reporter.fail(Stage::LoginShell, detail));
     let mut environment = variables::of_part(login, assignment);
-    for (name, value) in variables::of_task(assignment, rank, local).iter() {
-        environment.set_bytes(name.clone(), value.clone());
-    }
+    environment.set_all(variables::of_task(assignment, rank, local).iter());
     environment.set("SLURM_TASK_PID", std::process::id());
     if launch.step.spec.cpu_bind.as_ref().is_some_and(|bind| bind.verbose) {
         report_binding(assignment, rank, local);
@@ -111,7 +110,8 @@ fn login_environment(uid: u32) -> Result<Environment, i32> {
 
 fn command_in(program: &OsStr, environment: &Environment) -> Command {
     let mut command = Command::new(program);
-    let variables = environment.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()));
+    let variables =
+        environment.iter().map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value)));
     command.env_clear().envs(variables).stdin(Stdio::null()).stdout(Stdio::piped());
     command
 }

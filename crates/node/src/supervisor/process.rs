@@ -46,12 +46,25 @@ pub fn become_supervisor() -> io::Result<(OwnedFd, Limits)> {
     let mut open_files = rustix::process::getrlimit(Resource::Nofile);
     open_files.current = open_files.maximum;
     rustix::process::setrlimit(Resource::Nofile, open_files)?;
+    keep_freed_memory();
     let mut limits = [[UNLIMITED; 2]; RESOURCES];
     for (resource, limit) in limits.iter_mut().enumerate() {
         // SAFETY: the kernel writes two 64-bit words.
         unsafe { libc::syscall(libc::SYS_prlimit64, 0, resource, 0_usize, limit.as_mut_ptr()) };
     }
     Ok((take_over_signals()?, Limits(limits)))
+}
+
+/// Heavy output allocates and frees its window over and over, and the C library would give it
+/// back to the kernel each time.
+fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: takes no pointer, and there is one thread.
+    unsafe {
+        let window = drover_wire::stream::OUTPUT_WINDOW_BYTES as i32;
+        libc::mallopt(libc::M_MMAP_THRESHOLD, window);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 3 * window);
+    }
 }
 
 /// Only SIGKILL and SIGSTOP then reach this process. Children that a `Spawner` starts get all.

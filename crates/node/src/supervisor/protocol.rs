@@ -12,7 +12,7 @@ use drover_wire::stream::{NodeRoute, StepSecret};
 use minicbor::{CborLen, Decode, Encode};
 
 use crate::lease::LeaseEnd;
-use crate::proctrack::Cgroups;
+use crate::proctrack::{Cgroups, CpuTime};
 
 /// The first frame on a connection to a supervisor's socket.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -124,6 +124,9 @@ pub enum FromSupervisor {
     /// With the number of the save.
     #[n(6)]
     CannotSave(#[n(0)] u32),
+    /// Goes before `Idle`: the part's cgroups, which have counted this much, are fit for another.
+    #[n(7)]
+    Reusable(#[n(0)] CpuTime),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -173,6 +176,12 @@ pub struct Assignment {
     /// For each local rank. Empty leaves the variables about GPUs as the user exported them.
     #[n(9)]
     pub gpus: Vec<crate::gpu::TaskGpus>,
+    /// Whether the agent has a use for `Reusable`.
+    #[n(10)]
+    pub may_keep_cgroups: bool,
+    /// What the step's cgroup counted for earlier tasks.
+    #[n(11)]
+    pub cpu_before: CpuTime,
 }
 
 /// What is the same for every step on a node.

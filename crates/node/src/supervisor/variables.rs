@@ -14,7 +14,7 @@ const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 pub fn of_part(mut environment: Environment, assignment: &Assignment) -> Environment {
     let Assignment { launch, site, .. } = assignment;
     let context = &launch.payload.context;
-    environment.extend(&context.environment);
+    environment.unpack(&context.environment);
     environment.describe_step(
         &launch.job,
         &launch.step,
@@ -94,8 +94,8 @@ pub fn hexadecimal_mask(cpus: &IndexSet) -> String {
 ///
 /// A job that was submitted from a sandbox inherits the sandbox's commands. On the node that path
 /// is in `/dev/shm`, where any user could put programs.
-fn search_path(exported: Option<&Bytes>, commands: Option<&Bytes>) -> Bytes {
-    let path = exported.map_or(DEFAULT_PATH.as_bytes(), |path| path);
+fn search_path(exported: Option<&[u8]>, commands: Option<&Bytes>) -> Bytes {
+    let path = exported.unwrap_or(DEFAULT_PATH.as_bytes());
     let entries = path.split(|&byte| byte == b':');
     let mut entries: Vec<&[u8]> =
         entries.filter(|&entry| entry != sandbox::COMMANDS.as_bytes()).collect();
@@ -114,7 +114,7 @@ mod tests {
     #[test]
     fn our_commands_lead_the_search_path_once() {
         let path = |exported: Option<&str>| {
-            search_path(exported.map(Bytes::from).as_ref(), Some(&"/d/bin".into())).to_string()
+            search_path(exported.map(str::as_bytes), Some(&"/d/bin".into())).to_string()
         };
         assert_eq!(path(Some("/usr/bin")), "/d/bin:/usr/bin");
         assert_eq!(path(Some("/d/bin:/usr/bin")), "/d/bin:/usr/bin");

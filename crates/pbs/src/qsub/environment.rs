@@ -88,7 +88,9 @@ pub fn context(request: &Request, spec: &JobSpec, shell: Bytes) -> Result<Proces
     let own = &request.own;
     let mut environment = Environment::default();
     if own.exports_all {
-        std::env::vars_os().for_each(|(name, value)| environment.set_bytes(name, value.into()));
+        environment.set_all(
+            std::env::vars_os().map(|(name, value)| (Bytes::from(name), Bytes::from(value))),
+        );
         // An enclosing job set this from its own size.
         if environment.get("PBS_JOBID").is_some()
             && environment.get("OMP_NUM_THREADS") == environment.get("NCPUS")

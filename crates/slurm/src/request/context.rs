@@ -96,9 +96,8 @@ impl<Own> Request<Own> {
     }
 
     pub fn process_context(&self, environment: &Environment) -> Result<ProcessContext, Failure> {
-        let entry = |(name, value): (&Bytes, &Bytes)| Bytes([name, &b"="[..], value].concat());
-        let environment: Vec<Bytes> = environment.iter().map(entry).collect();
-        check_size("environment", &environment)?;
+        let environment = environment.pack();
+        check_bytes("environment", environment.len())?;
         // The mask can be read only by setting it.
         let mask = umask(Mode::empty());
         umask(mask);
@@ -118,7 +117,10 @@ impl<Own> Request<Own> {
 }
 
 pub fn check_size(what: &str, words: &[Bytes]) -> Result<(), Failure> {
-    let size: usize = words.iter().map(|word| word.len() + 1).sum();
+    check_bytes(what, words.iter().map(|word| word.len() + 1).sum())
+}
+
+fn check_bytes(what: &str, size: usize) -> Result<(), Failure> {
     if size > limits::ENVIRONMENT_BYTES {
         return Err(Failure::new(format!(
             "the {what} has {size} bytes, over the limit of {}; pass large data in a file",

@@ -50,17 +50,15 @@ impl Export {
     }
 
     pub fn select(&self, available: impl Iterator<Item = (Bytes, Bytes)>) -> Environment {
-        let mut selected = Environment::default();
-        for (name, value) in available {
+        let is_wanted = |(name, _): &(Bytes, Bytes)| {
             let always = name.starts_with(b"SLURM_");
-            if self.base == Base::All || always || self.named.iter().any(|named| named.0 == name) {
-                selected.set_bytes(name, value);
-            }
-        }
+            self.base == Base::All || always || self.named.iter().any(|named| named.0 == *name)
+        };
+        let mut selected: Environment = available.filter(is_wanted).collect();
         for (position, (name, value)) in self.named.iter().enumerate() {
-            let overridden = position < self.before_all && selected.iter().any(|set| set.0 == name);
+            let overridden = position < self.before_all && selected.get(name).is_some();
             if let Some(value) = value.as_ref().filter(|_| !overridden) {
-                selected.set_bytes(name.clone(), value.clone());
+                selected.set_bytes(name, value.clone());
             }
         }
         selected
@@ -89,7 +87,7 @@ mod tests {
         let available = [("A", "1"), ("B", "2"), ("SLURM_X", "3")];
         let export = Export::parse(option.as_bytes()).unwrap();
         let selected = export.select(available.into_iter().map(|(n, v)| (n.into(), v.into())));
-        selected.iter().map(|(name, value)| format!("{name}={value} ")).collect()
+        String::from_utf8(selected.pack().0).unwrap().replace('\0', " ")
     }
 
     #[test]

@@ -116,7 +116,7 @@ fn prepare(arguments: Vec<OsString>) -> Result<(Request, Submission), Failure> {
 fn environment(request: &Request) -> Environment {
     let mut environment = match &request.own.export_file {
         Some(file) => {
-            request.export.select(file.iter().map(|(name, value)| (name.clone(), value.clone())))
+            request.export.select(file.iter().map(|(name, value)| (name.into(), value.into())))
         }
         None => request.exported_variables(),
     };

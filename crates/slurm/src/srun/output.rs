@@ -14,6 +14,9 @@ use crate::report;
 
 /// Small pieces are joined up to this size, to save system calls.
 const JOINED_BYTES: usize = 32 << 10;
+/// What a pipe of ours is enlarged to once output is heavy, so that its reader need not wake us
+/// after every few reads.
+const PIPE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stream {
@@ -33,6 +36,7 @@ pub struct Printer {
     /// For the tasks' two streams, the rank whose labelled line has not ended.
     open_line: [Option<u32>; 2],
     raw_terminal: bool,
+    has_enlarged_pipe: bool,
 }
 
 impl Printer {
@@ -49,6 +53,7 @@ impl Printer {
             label_width: labelled_tasks.map(|tasks| tasks.saturating_sub(1).to_string().len()),
             open_line: [None; 2],
             raw_terminal,
+            has_enlarged_pipe: false,
         })
     }
 
@@ -91,6 +96,14 @@ impl Printer {
     }
 
     fn push(&mut self, stream: Stream, data: Vec<u8>) {
+        if data.len() > 4 * JOINED_BYTES
+            && let Some(file) = &self.files[stream as usize]
+            && !std::mem::replace(&mut self.has_enlarged_pipe, true)
+            && rustix::pipe::fcntl_getpipe_size(file).is_ok_and(|size| size < PIPE_BYTES)
+        {
+            // The kernel may have a lower limit, which costs only time.
+            let _ = rustix::pipe::fcntl_setpipe_size(file, PIPE_BYTES);
+        }
         match self.queue.back_mut() {
             Some((last, text)) if *last == stream && text.len() + data.len() <= JOINED_BYTES => {
                 text.extend(data);

@@ -72,13 +72,20 @@ impl Node {
     }
 
     pub fn next_duty(&self) -> Instant {
-        let others = [self.scripts.next_check(), self.next_traffic_sample];
+        let others = [
+            self.scripts.next_check(),
+            self.next_traffic_sample,
+            self.lodgings.next_expiry(),
+            self.remove_litter_at,
+        ];
         others.into_iter().flatten().fold(self.lease.next_heartbeat, Instant::min)
     }
 
     pub fn do_duties(&mut self) {
         self.check_health_if_due();
         self.sample_traffic_if_due();
+        self.end_vacancies_if_due();
+        self.remove_litter();
         if self.lease.next_heartbeat <= Instant::now() {
             self.send_heartbeat();
         }

@@ -2,6 +2,7 @@
 
 mod doubt;
 mod heartbeat;
+mod lodgings;
 mod networks;
 mod orders;
 mod own_saves;
@@ -43,6 +44,8 @@ pub struct Node {
     prepared: HashSet<RunId>,
     /// Empty cgroups, to be removed when there is time.
     litter: Vec<Cgroups>,
+    remove_litter_at: Option<tokio::time::Instant>,
+    lodgings: lodgings::Lodgings,
     pool: Pool,
     sandboxes: crate::checkpoint::Sandboxes,
     /// Its path, or why no job can be saved here.
@@ -111,6 +114,8 @@ impl Node {
         self.scripts.settings = scripts;
         self.interconnect.settings = welcome.traffic;
         self.machine.gpus.offered = welcome.gpus;
+        // Their rules for devices may be out of date.
+        self.end_all_vacancies();
         self.site = Site { cluster_name, kill_wait, unkillable_wait, ..self.site.clone() };
         self.is_welcome = true;
         self.ledger.steps().keys().for_each(|&step| self.report_if_ended(step));
@@ -145,6 +150,7 @@ impl Node {
                 _,
             ) => {}
             (FromSupervisor::CannotSave(number), step) => self.report_unheard(step, number),
+            (FromSupervisor::Reusable(time), _) => self.note_vacancy(id, time),
             (FromSupervisor::Idle, _) => {
                 self.streams.release(id);
                 self.pool.put_back(id);

@@ -68,6 +68,7 @@ impl Node {
             Order::ForgetRun(run) if self.running_steps(run).next().is_none() => {
                 self.litter.push(self.ledger.cgroups_of(run));
                 self.prepared.remove(&run);
+                self.lodgings.forget(run);
                 let steps: Vec<StepKey> = self.ledger.steps_of(run).map(|(step, _)| step).collect();
                 steps.into_iter().for_each(|step| self.forget_step(step));
                 self.ledger.record(Entry::Run(run, None));
@@ -105,7 +106,7 @@ impl Node {
 
     fn hand_over(&mut self, launch: Box<Launch>) -> io::Result<()> {
         let (step, secret) = (launch.step.key, launch.secret);
-        let supervisor = self.pool.take(&self.spool)?;
+        let supervisor = self.find_supervisor(&launch)?;
         let prepared = self
             .prepare_run(&launch.job)
             .map_err(|error| format!("Could not make the job's cgroup: {error}"));
@@ -144,6 +145,8 @@ impl Node {
             obstacle,
             lease: self.lease.for_new_step(),
             pmix_port: None,
+            may_keep_cgroups: self.lodgings.is_candidate(step.run),
+            cpu_before: self.ledger.cpu_before(step),
         };
         self.pool.send(supervisor, ToSupervisor::Start(Box::new(assignment)));
         self.note_start(step);
@@ -168,16 +171,20 @@ impl Node {
             self.ledger.record(Entry::Run(run, Some(record)));
         }
         let share = job.allocation().iter().find(|share| share.node == self.config.name);
+        self.ledger.cgroups_of(run).create_parent(&self.limits_of(share))?;
+        self.machine.gpus.confine(share, self.ledger.cgroups_of(run).unified())?;
+        self.prepared.insert(run);
+        Ok(())
+    }
+
+    pub(super) fn limits_of(&self, share: Option<&drover_model::NodeShare>) -> Limits {
         let megabytes = share.map(|share| share.memory_mb).filter(|&megabytes| megabytes > 0);
-        self.ledger.cgroups_of(run).create_parent(&Limits {
+        Limits {
             memory_bytes: megabytes.map(|megabytes| megabytes.saturating_mul(1 << 20)),
             cpus: share
                 .filter(|_| self.machine.is_exclusive)
                 .map(|share| self.machine.kernel_cpus(&share.cpus)),
-        })?;
-        self.machine.gpus.confine(share, self.ledger.cgroups_of(run).unified())?;
-        self.prepared.insert(run);
-        Ok(())
+        }
     }
 
     fn end_run(&mut self, run: RunId, why: Outcome) {

@@ -153,7 +153,7 @@ impl Node {
         let passable = variables
             .iter()
             .filter(|(_, value)| value.len() <= LONGEST_VALUE && !value.contains(&0));
-        passable.map(|(name, value)| [&name[..], b"=", value].concat().into()).collect()
+        passable.map(|(name, value)| [name, b"=", value].concat().into()).collect()
     }
 
     fn start_script(&self, script: Script, program: Bytes, job_variables: &[Bytes]) {

@@ -68,6 +68,8 @@ impl Node {
             pool: Pool::new(events.clone()),
             prepared: HashSet::new(),
             litter: Vec::new(),
+            remove_litter_at: None,
+            lodgings: super::lodgings::Lodgings::default(),
             streams: Streams::default(),
             lease: super::heartbeat::Lease::none(),
             scripts: super::scripts::Scripts::default(),
@@ -86,6 +88,7 @@ impl Node {
             uplink,
             events,
         };
+        node.remove_stray_cgroups();
         let mut alive = HashSet::new();
         for (id, status, control) in supervisors {
             node.pool.adopt(id, Pid::from_raw(status.pid as i32), control)?;

@@ -124,6 +124,14 @@ impl Node {
         }
     }
 
+    /// For a step that has ended, and whose cgroup is to count for another.
+    pub(super) fn release_counters(&mut self, step: StepKey) {
+        if let Some(mut meter) = self.ledger.meter(step).cloned() {
+            self.interconnect.release(&mut meter);
+            self.ledger.record(Entry::Meter(step, meter));
+        }
+    }
+
     pub(super) fn forget_step(&mut self, step: StepKey) {
         if let Some(meter) = self.ledger.meter(step) {
             self.interconnect.forget(meter);

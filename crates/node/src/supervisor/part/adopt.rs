@@ -64,7 +64,7 @@ impl Part {
             self.container = Box::new(family);
         } else {
             let cpuset = self.assignment.cgroups.legacy_cpuset.clone();
-            let cgroups = Cgroups { legacy_cpuset: cpuset, ..self.cgroups.clone() };
+            let cgroups = Cgroups { legacy_cpuset: cpuset, ..self.quarters.cgroups.clone() };
             // First, so that whatever it starts from now on is born inside.
             cgroups.admit(pid.as_raw_pid()).map_err(|error| refusal(&error.to_string()))?;
             for descendant in family.pids()?.into_iter().filter(|&pid| belongs_to(pid, owner)) {

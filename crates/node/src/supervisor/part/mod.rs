@@ -7,6 +7,7 @@ mod adopt;
 mod fence;
 mod mpi;
 mod orders;
+mod reuse;
 mod sandboxed;
 mod save;
 mod start;
@@ -18,6 +19,8 @@ use std::time::{Duration, Instant};
 
 use drover_model::{Abort, Exit, NodeName, PartProblem, PartResult, TaskResult, Timestamp};
 
+pub use reuse::Kept;
+
 use super::accounting::Accounts;
 use super::connection::Connection;
 use super::escalation::{Escalation, Force};
@@ -26,11 +29,12 @@ use super::poller::{EventFlags, Source, Watched};
 use super::process::Death;
 use super::protocol::{Assignment, FromSupervisor, Purpose};
 use super::proxy::Proxy;
+use super::quarters::Quarters;
 use super::spawn::{Child, Role};
 use super::stdio::{Scribe, Stdio};
 use super::{Tools, log, messages};
 use crate::pmi::{self, Service};
-use crate::proctrack::{self, Cgroups, Container, MemoryMeter, Signal};
+use crate::proctrack::{self, Container, MemoryMeter, Signal};
 
 const EPILOG_TIME: Duration = Duration::from_secs(10);
 /// How long a file that hangs may delay the result of a part that was told to end.
@@ -55,7 +59,8 @@ pub struct Part {
     ranks: Vec<u32>,
     exits: Vec<Option<Exit>>,
     phase: Phase,
-    cgroups: Cgroups,
+    began: Instant,
+    quarters: Quarters,
     container: Box<dyn Container>,
     container_changes: Option<Watched<OwnedFd>>,
     launcher: Option<Launcher>,
@@ -78,6 +83,8 @@ pub struct Part {
     freeze_at: Option<Instant>,
     dismiss_scribes_at: Option<Instant>,
     problem: Option<PartProblem>,
+    /// Stays set once the result has taken the problem.
+    has_had_problem: bool,
     ended: Option<Timestamp>,
     /// While an inner supervisor runs the tasks.
     proxy: Option<Proxy>,
@@ -269,7 +276,7 @@ impl Part {
 
     fn close_output(&mut self, tools: &Tools) {
         (0..self.ranks.len()).for_each(|local| self.stdio.drain_task(local));
-        if let Some((step, job)) = self.cgroups.memory().zip(self.assignment.cgroups.memory())
+        if let Some((step, job)) = self.quarters.memory().zip(self.assignment.cgroups.memory())
             && let Some(kill) = MemoryMeter::kill_in(step, job)
         {
             self.note(tools, 0, &messages::out_of_memory(self.assignment.launch.step.key, &kill));
@@ -292,10 +299,11 @@ impl Part {
     }
 
     fn result(&mut self) -> PartResult {
-        let (usage, usages) = self.accounts.close(&self.cgroups);
+        let (usage, usages) = self.accounts.close(&mut self.quarters);
         let tasks = self.ranks.iter().zip(&self.exits).zip(usages);
         let tasks = tasks
             .filter_map(|((&rank, exit), usage)| Some(TaskResult { rank, exit: (*exit)?, usage }));
+        self.has_had_problem = self.problem.is_some();
         PartResult {
             traffic: drover_model::Traffic::default(),
             tasks: tasks.collect(),

@@ -100,7 +100,7 @@ impl Part {
             None => self.children.iter().filter_map(local_id).collect(),
         };
         leaders.extend(self.adopted.as_ref().map(|adopted| (adopted.pid.as_raw_pid(), 0)));
-        let (usage, tasks) = self.accounts.sample(&self.cgroups, &members, &leaders);
+        let (usage, tasks) = self.accounts.sample(&self.quarters, &members, &leaders);
         let ids = |&local: &usize| TaskIds { rank: self.ranks[local], local: local as u32 };
         let describe =
             |pid: i32| ProcessSample { pid: pid.unsigned_abs(), task: leaders.get(&pid).map(ids) };

@@ -1,12 +1,13 @@
 //! Starting a part's tasks, and hearing of those that fail to start.
 
-use super::{Part, Phase};
+use super::{Kept, Part, Phase};
 use crate::pmi::Service;
 use crate::proctrack::{Cgroup, Limits, Subreaper};
 use crate::supervisor::accounting::Accounts;
 use crate::supervisor::escalation::Escalation;
 use crate::supervisor::launch::{self, Launcher};
 use crate::supervisor::protocol::Assignment;
+use crate::supervisor::quarters::Quarters;
 use crate::supervisor::spawn::{ChildReport, Role, Stage};
 use crate::supervisor::stdio::Stdio;
 use crate::supervisor::{Tools, messages, node_file};
@@ -19,7 +20,7 @@ use std::time::Instant;
 const UNOPENED_FILE: Exit = Exit::Signal(53);
 
 impl Part {
-    pub fn start(tools: &mut Tools, assignment: Assignment) -> Self {
+    pub fn start(tools: &mut Tools, assignment: Assignment, kept: Option<Kept>) -> Self {
         let Assignment { launch, site, .. } = &assignment;
         let share = launch.step.parts.get(launch.node_id as usize);
         let node = share.map_or("".into(), |share| share.node.clone());
@@ -27,10 +28,17 @@ impl Part {
         let megabytes = share.and_then(|share| share.memory_mb).filter(|&megabytes| megabytes > 0);
         let limits =
             Limits { memory_bytes: megabytes.map(|mb| mb.saturating_mul(1 << 20)), cpus: None };
+        let cgroups = assignment.cgroups.of_step(launch.step.key.step);
+        let kept = kept.filter(|kept| kept.quarters.cgroups == cgroups);
+        let Kept { quarters, container } = kept.unwrap_or_else(|| Kept {
+            quarters: Quarters::new(cgroups, assignment.cpu_before),
+            container: Box::new(Subreaper::kept_here()),
+        });
         let mut part = Self {
             phase: Phase::Opening,
-            cgroups: assignment.cgroups.of_step(launch.step.key.step),
-            container: Box::new(Subreaper::kept_here()),
+            began: Instant::now(),
+            quarters,
+            container,
             container_changes: None,
             launcher: None,
             pmi: None,
@@ -49,6 +57,7 @@ impl Part {
             freeze_at: None,
             dismiss_scribes_at: None,
             problem: None,
+            has_had_problem: false,
             ended: None,
             proxy: None,
             inner_result: None,
@@ -69,16 +78,19 @@ impl Part {
         if let Some(obstacle) = self.assignment.obstacle.take() {
             return Err(io::Error::other(obstacle));
         }
-        self.cgroups.create(limits)?;
+        if self.container.cgroup().is_none() {
+            self.quarters.create(&self.assignment.cgroups, limits)?;
+            if let Some(path) = self.quarters.cgroups.unified() {
+                self.container = Box::new(Cgroup::open(path)?);
+            }
+        }
         if let Some(ticket) = &self.assignment.network {
-            let visit =
-                ticket.enter(self.cgroups.unified()).inspect_err(|_| self.lacked_network = true);
+            let visit = ticket
+                .enter(self.quarters.cgroups.unified())
+                .inspect_err(|_| self.lacked_network = true);
             let failure =
                 |error| format!("Could not load the private network on {}: {error}", self.node);
             self.visit = Some(visit.map_err(failure).map_err(io::Error::other)?);
-        }
-        if let Some(path) = self.cgroups.unified() {
-            self.container = Box::new(Cgroup::open(path)?);
         }
         if self.adopt(tools)? || self.start_proxy(tools)? {
             return Ok(());
@@ -87,7 +99,7 @@ impl Part {
             self.pmi = Some(Service::new(&tools.poller, &mut self.assignment, &tools.directory)?);
         }
         node_file::provide(&tools.directory, &mut self.assignment)?;
-        self.launcher = Some(Launcher::new(tools, &self.assignment, &self.cgroups)?);
+        self.launcher = Some(Launcher::new(tools, &self.assignment, &self.quarters)?);
         self.stdio.start_scribes(tools, &self.assignment)
     }
 

@@ -24,22 +24,15 @@ pub struct Entries {
 }
 
 impl Entries {
-    /// A variable that holds a NUL cannot be passed on, and is left out.
     pub fn new(environment: &Environment) -> Self {
-        let mut text = Vec::new();
-        for (name, value) in environment.iter() {
-            if !name.contains(&0) && !value.contains(&0) {
-                [name, &b"="[..], value, b"\0"].iter().for_each(|part| text.extend(*part));
-            }
-        }
-        Self {
-            text: Rc::new(text),
-            search_path: environment.get("PATH").cloned().unwrap_or_default(),
-        }
+        let search_path = environment.get("PATH").unwrap_or_default().into();
+        Self { text: Rc::new(environment.pack().0), search_path }
     }
 
     fn pointers(&self) -> impl Iterator<Item = *const c_char> {
-        self.text.split_inclusive(|&byte| byte == 0).map(|entry| entry.as_ptr().cast())
+        let mut start = 0;
+        memchr::memchr_iter(0, &self.text)
+            .map(move |end| self.text[std::mem::replace(&mut start, end + 1)..].as_ptr().cast())
     }
 }
 
