@@ -41,7 +41,9 @@ pub fn now() -> Timestamp {
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, as docs/security.md says")]
 fn provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    // The default is P-384, which makes a handshake several times as costly.
+    let kx_groups = vec![rustls::crypto::ring::kx_group::X25519];
+    rustls::crypto::CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() }.into()
 }
 
 fn random<const N: usize>() -> Result<[u8; N], Error> {
