@@ -59,13 +59,18 @@ impl Client {
             else {
                 return Err(Error::UnexpectedReply);
             };
+            entries.reserve(rows.len());
             for row in rows {
                 match (row, entries.last_mut()) {
                     (Row::Job(job), _) => {
                         entries.push(JobWithSteps { job: *job, steps: Vec::new() })
                     }
+                    (Row::Sibling(sibling), Some(elder)) => {
+                        let job = sibling.into_job(&elder.job);
+                        entries.push(JobWithSteps { job, steps: Vec::new() })
+                    }
                     (Row::Step(step), Some(entry)) => entry.steps.push(*step),
-                    (Row::Step(_), None) => return Err(Error::UnexpectedReply),
+                    (Row::Step(_) | Row::Sibling(_), None) => return Err(Error::UnexpectedReply),
                 }
             }
             if next.is_none() {

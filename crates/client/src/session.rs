@@ -32,6 +32,9 @@ impl Session {
         let mut id = [0; 16];
         rustix::rand::getrandom(&mut id, rustix::rand::GetRandomFlags::empty())
             .map_err(io::Error::from)?;
+        // Ids that rise with time are cheaper to store. Nothing relies on the clock.
+        let now = drover_model::Timestamp::from(std::time::SystemTime::now());
+        id[..4].copy_from_slice(&((now.0 >> 6) as u32).to_be_bytes());
         let call = Call { id: RequestId(id), request };
         let link = Link::Down { retry_at: Instant::now() };
         let mut session = Self { client, call, link, failing_since: None };

@@ -2,13 +2,9 @@
 
 use std::collections::HashMap;
 
-use drover_core::NodeCommand;
-use drover_model::{
-    CredentialId, Member, Mpi, NodeLoad, NodeName, Refusal, RefusalKind, Role, StepKey,
-};
+use drover_model::{CredentialId, Member, NodeLoad, NodeName, Refusal, RefusalKind, Role, StepKey};
 use drover_wire::Address;
-use drover_wire::agent::{FromAgent, Hello, Launch, Order, Report, ToAgent, Welcome};
-use drover_wire::checkpoint::CheckpointOrder;
+use drover_wire::agent::{FromAgent, Hello, Order, Report, ToAgent, Welcome};
 use drover_wire::stream::StepSecret;
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -36,13 +32,14 @@ pub struct Agent {
     /// None for an agent on this machine, behind a Unix socket.
     member: Option<Member>,
     pub load: Option<NodeLoad>,
-    outgoing: UnboundedSender<ToAgent>,
+    /// Boxed, since a channel keeps room for dozens of messages, and there is one for every node.
+    outgoing: UnboundedSender<Box<ToAgent>>,
 }
 
 impl Agent {
     pub fn send(&self, message: ToAgent) {
         // A connection that has closed is reported by its own input.
-        let _ = self.outgoing.send(message);
+        let _ = self.outgoing.send(Box::new(message));
     }
 }
 
@@ -53,6 +50,23 @@ impl Agents {
 
     pub fn link_of(&self, node: &NodeName) -> Option<LinkId> {
         self.by_node.get(node).copied()
+    }
+
+    /// Most of what an agent misses is worked out again when it returns. The rest is kept for it.
+    pub fn send(&mut self, node: &NodeName, message: ToAgent) {
+        match (self.of(node), message) {
+            (Some(agent), message) => agent.send(message),
+            (
+                None,
+                ToAgent::Order {
+                    order: order @ (Order::Signal { .. } | Order::Notify { .. }), ..
+                },
+            ) => {
+                let delayed = self.delayed.entry(node.clone()).or_default();
+                delayed.extend((delayed.len() < DELAYED_ORDERS).then_some(order));
+            }
+            (None, _) => {}
+        }
     }
 
     pub fn tell_all(&self, message: &ToAgent) {
@@ -84,7 +98,7 @@ impl Engine {
         link: LinkId,
         hello: Hello,
         member: Option<Member>,
-        outgoing: UnboundedSender<ToAgent>,
+        outgoing: UnboundedSender<Box<ToAgent>>,
     ) {
         let agent =
             Agent { node: hello.node, address: Some(hello.address), member, load: None, outgoing };
@@ -118,7 +132,7 @@ impl Engine {
         &mut self,
         link: LinkId,
         member: Member,
-        outgoing: UnboundedSender<ToAgent>,
+        outgoing: UnboundedSender<Box<ToAgent>>,
     ) {
         let node = member.identity.name.clone();
         let agent = Agent { node, address: None, member: Some(member), load: None, outgoing };
@@ -144,7 +158,7 @@ impl Engine {
     fn greet(&self, agent: &Agent) {
         agent.send(ToAgent::Welcome(self.welcome(agent)));
         if let Some(members) = &self.members {
-            agent.send(ToAgent::Revoked(members.revoked()));
+            agent.send(ToAgent::Revoked(members.revoked.clone()));
         }
     }
 
@@ -242,66 +256,6 @@ impl Engine {
 
     pub fn is_linked(&self, key: SessionKey) -> bool {
         key.link == LinkId(0) || self.agents.by_link.contains_key(&key.link)
-    }
-
-    pub fn send_command(&mut self, node: &NodeName, command: NodeCommand) {
-        let Some(order) = self.order_for(command) else { return };
-        if let Some(agent) = self.agents.of(node) {
-            agent.send(ToAgent::Order { epoch: self.epoch, order });
-        } else if matches!(order, Order::Signal { .. } | Order::Notify { .. }) {
-            let delayed = self.agents.delayed.entry(node.clone()).or_default();
-            delayed.extend((delayed.len() < DELAYED_ORDERS).then_some(order));
-        }
-    }
-
-    fn order_for(&mut self, command: NodeCommand) -> Option<Order> {
-        Some(match command {
-            NodeCommand::Launch { job, step, node_id, ends_run } => {
-                match self.payloads.load(&self.store, step.payload) {
-                    Ok(Some(payload)) => {
-                        let secret = self.step_secret(step.key);
-                        let parts = step.parts.iter().filter(|_| step.spec.mpi != Mpi::None);
-                        let peers = parts.map(|part| self.agents.address_of(&part.node)).collect();
-                        Order::Launch(Box::new(Launch {
-                            peers,
-                            job: *job,
-                            step: *step,
-                            node_id,
-                            payload,
-                            secret,
-                            ends_run,
-                        }))
-                    }
-                    missing => {
-                        let cause = missing
-                            .err()
-                            .map_or("it is gone".to_owned(), |error| error.to_string());
-                        tracing::error!(
-                            "cannot read the program of step {} from the store: {cause}",
-                            step.key
-                        );
-                        return None;
-                    }
-                }
-            }
-            NodeCommand::Signal { run, signal, target } => Order::Signal { run, signal, target },
-            NodeCommand::Notify { run, text } => Order::Notify { run, text },
-            NodeCommand::EndStep { step, why } => Order::EndStep { step, why },
-            NodeCommand::EndRun { run, why } => {
-                let has_epilog = self.cluster.settings().scripts.epilog.is_some();
-                let job = has_epilog.then(|| self.find_attempt(run).ok()).flatten().map(Box::new);
-                Order::EndRun { run, why, job }
-            }
-            NodeCommand::GrantLease { clock, seconds } => Order::GrantLease { clock, seconds },
-            NodeCommand::Checkpoint { run, number, directory, command } => {
-                let task = crate::checkpoints::task_of(command);
-                Order::Checkpoint(Box::new(CheckpointOrder { run, number, directory, task }))
-            }
-            NodeCommand::LiftLease => Order::LiftLease,
-            NodeCommand::SetSuspended { run, suspended } => Order::SetSuspended { run, suspended },
-            NodeCommand::ForgetStep(step) => Order::ForgetStep(step),
-            NodeCommand::ForgetRun(run) => Order::ForgetRun(run),
-        })
     }
 
     pub fn step_secret(&self, step: StepKey) -> StepSecret {

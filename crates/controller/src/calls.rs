@@ -25,7 +25,7 @@ pub struct Session {
 enum Path {
     OwnDoor(Replies),
     /// Weak, so that dropping the agent closes its connection.
-    Agent(WeakUnboundedSender<ToAgent>),
+    Agent(WeakUnboundedSender<Box<ToAgent>>),
 }
 
 /// The reply to a request that may have changed something. It waits for the commit.
@@ -50,7 +50,7 @@ pub struct Query {
 }
 
 impl Session {
-    pub fn through_agent(key: SessionKey, agent: WeakUnboundedSender<ToAgent>) -> Self {
+    pub fn through_agent(key: SessionKey, agent: WeakUnboundedSender<Box<ToAgent>>) -> Self {
         Self { key, path: Path::Agent(agent) }
     }
 
@@ -71,7 +71,7 @@ impl Session {
             Path::OwnDoor(replies) => replies.send(reply, last),
             Path::Agent(agent) => {
                 let message = ToAgent::Reply { session: self.key.session, reply, last };
-                agent.upgrade().inspect(|agent| drop(agent.send(message)));
+                agent.upgrade().inspect(|agent| drop(agent.send(Box::new(message))));
             }
         }
     }
@@ -108,8 +108,13 @@ impl Engine {
         };
         let uid = user.uid;
         let is_followed = !matches!(&request, Request::Submit(submission) if submission.spec.kind == JobKind::Batch);
-        if let Some(reply) = self.receipts.find(id, uid) {
-            return self.queue_answer(session, reply, is_followed);
+        // These come far too often to look in the store for a receipt that they never have.
+        if !matches!(request, Request::List(_) | Request::Route(_)) {
+            match self.receipts.find(&self.store, id, uid) {
+                Ok(None) => {}
+                Ok(Some(reply)) => return self.queue_answer(session, reply, is_followed),
+                Err(error) => return session.finish(Reply::Refused(unreadable(error))),
+            }
         }
         let result = match request {
             Request::Submit(submission) => self.submit(caller, user, *submission),

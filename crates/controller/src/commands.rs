@@ -2,7 +2,10 @@
 
 use drover_core::{Caller, NewJob};
 use drover_model::limits::SPEC_BYTES;
-use drover_model::{Condition, Dependency, Job, JobAction, JobChange, JobFilter, Refusal, User};
+use drover_model::{
+    Condition, Dependency, DependencyEvent, Job, JobAction, JobChange, JobFilter, Outcome, Refusal,
+    User,
+};
 use drover_wire::call::{Reply, Submission};
 
 use crate::calls::unreadable;
@@ -70,16 +73,40 @@ impl Engine {
         Ok(Reply::Acted { changed: acted.changed, refused: acted.refused })
     }
 
-    /// The records that a dependency names and that the core has forgotten.
+    /// Of the records that a dependency names and that the core has forgotten, those that decide it.
     fn past_of(&self, dependency: &Dependency) -> Result<Vec<Job>, Refusal> {
-        let mut past = Vec::new();
+        let mut past: Vec<Job> = Vec::new();
         for condition in &dependency.conditions {
-            let Condition::On { job: target, .. } = condition else { continue };
+            let Condition::On { job: target, event } = condition else { continue };
+            let first = past.len();
+            let has_failed =
+                |job: &Job| job.ending().is_some_and(|own| own.outcome != Outcome::Completed);
+            let began =
+                |job: &Job| job.run().map(|run| run.started).or(job.ending().map(|own| own.at));
             let keep = |job: Job| {
-                past.extend(self.cluster.job(job.id).is_none().then_some(job));
-                true
+                let is_failure = has_failed(&job);
+                match (event, past.get_mut(first)) {
+                    (DependencyEvent::CorrespondingSucceeded, _) | (_, None) => past.push(job),
+                    (DependencyEvent::Started { .. }, Some(last)) if began(&job) > began(last) => {
+                        *last = job
+                    }
+                    (DependencyEvent::Succeeded | DependencyEvent::Failed, Some(kept))
+                        if is_failure =>
+                    {
+                        *kept = job
+                    }
+                    _ => {}
+                }
+                match event {
+                    DependencyEvent::CorrespondingSucceeded | DependencyEvent::Started { .. } => {
+                        true
+                    }
+                    DependencyEvent::Succeeded | DependencyEvent::Failed => !is_failure,
+                    DependencyEvent::Ended => false,
+                }
             };
-            self.store.visit_named(target, keep).map_err(unreadable)?;
+            let is_held = |id| self.cluster.job(id).is_some();
+            self.store.visit_named_except(target, is_held, keep).map_err(unreadable)?;
         }
         Ok(past)
     }

@@ -32,6 +32,7 @@ impl Engine {
         for row in rows {
             match row {
                 Row::Job(job) => last = Some((job.run_id(), censor_job(caller, job))),
+                Row::Sibling(job) => last = last.map(|(_, is_own)| (job.run_id(), is_own)),
                 Row::Step(step) => {
                     let run = step.key.run;
                     // A page may begin among a job's steps.

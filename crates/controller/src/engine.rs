@@ -5,26 +5,22 @@
 //! the controller, the more each commit carries. Queries are answered at the end of a turn and see
 //! only what is stored.
 
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, SystemTime};
 
-use drover_core::{Cluster, Effect, Outbox, Records};
-use drover_link::DoorEvent;
-use drover_model::{JobId, Member, Settings, Timestamp};
+use drover_core::{Cluster, Outbox, Records};
+use drover_model::{JobId, Settings, Timestamp};
 use drover_store::{Blob, Commit, Store};
-use drover_wire::agent::{FromAgent, Hello, ToAgent};
 use drover_wire::call::ControllerStatus;
 use drover_wire::membership::Verdict;
-use tokio::sync::mpsc::UnboundedSender;
-use tokio::sync::oneshot;
 
-use crate::agents::{Agents, LinkId};
+use crate::agents::Agents;
 use crate::calls::{Answer, Query, SessionKey};
 use crate::checkpoints::Watchers;
 use crate::followers::Followers;
+use crate::inbox::{Batch, Inbox, Input};
 use crate::liveness::Liveness;
 use crate::mail::Mailer;
-use crate::members::{Members, Petition};
+use crate::members::Members;
 use crate::payloads::Payloads;
 use crate::receipts::Receipts;
 use crate::samples::Samplings;
@@ -32,30 +28,12 @@ use crate::tasks::Mourners;
 use crate::waiting_steps::WaitingSteps;
 use crate::{Error, ReadSettings};
 
-/// Bounds how long the first request of a turn waits for those behind it.
-const INPUTS_PER_TURN: usize = 1024;
+/// A turn starts jobs on about this many nodes at most, so that commands are served in between.
+const SHARES_PER_TURN: usize = 160;
+/// How long a stream of ending jobs may gather, to share the cost of one commit.
+const GATHERING_TIME: Duration = Duration::from_millis(5);
 /// After a failed commit, nothing but a command tries again for this long.
 const PAUSE_AFTER_FAILURE_MILLIS: u64 = 1000;
-
-pub enum Input {
-    Door(DoorEvent),
-    AgentHello {
-        link: LinkId,
-        hello: Box<Hello>,
-        member: Option<Member>,
-        outgoing: UnboundedSender<ToAgent>,
-    },
-    LoginHello {
-        link: LinkId,
-        member: Member,
-        outgoing: UnboundedSender<ToAgent>,
-    },
-    Petition(Petition, oneshot::Sender<Verdict>),
-    Reload,
-    Agent(LinkId, FromAgent),
-    AgentGone(LinkId),
-    Stop,
-}
 
 pub struct Engine {
     pub cluster: Cluster,
@@ -137,7 +115,7 @@ impl Engine {
         };
         let mut engine = Self {
             cluster: restore(&store, settings, now)?,
-            receipts: Receipts::restore(store.receipts()?, now),
+            receipts: Receipts::starting_at(now),
             store,
             agents: Agents::default(),
             liveness: Liveness::starting_now(),
@@ -163,13 +141,11 @@ impl Engine {
     }
 
     /// Fails only if the store can no longer even be read.
-    pub fn run(mut self, inbox: &Receiver<Input>) -> Result<(), Error> {
+    pub fn run(mut self, inbox: &Inbox) -> Result<(), Error> {
+        let mut scripts_ended = 0;
         loop {
-            let first = match inbox.recv_timeout(self.time_to_wait()) {
-                Ok(input) => Some(input),
-                Err(RecvTimeoutError::Timeout) => None,
-                Err(RecvTimeoutError::Disconnected) => Some(Input::Stop),
-            };
+            let Batch { inputs, is_ahead } = self.await_inputs(inbox, scripts_ended);
+            scripts_ended = inputs.iter().filter(|input| input.ends_script()).count();
             self.now = clock();
             self.cluster.set_time(self.now);
             self.paused_until.take_if(|until| *until <= self.now);
@@ -177,7 +153,7 @@ impl Engine {
                 self.hung_up(key);
             }
             let mut stopping = false;
-            for input in first.into_iter().chain(inbox.try_iter()).take(INPUTS_PER_TURN) {
+            for input in inputs {
                 match input {
                     Input::Door(event) => self.door_event(event),
                     Input::AgentHello { link, hello, member, outgoing } => {
@@ -200,11 +176,26 @@ impl Engine {
             if stopping {
                 self.cluster.lift_leases();
             }
+            if self.paused_until.is_none() && !is_ahead {
+                self.give_up_on_owners();
+                self.cluster.settle_up_to(SHARES_PER_TURN);
+            }
             self.finish_turn()?;
             if stopping {
                 return Ok(());
             }
         }
+    }
+
+    /// While short jobs stream through, a commit for every one or two would take the CPU that they
+    /// need. Their reports then gather for a moment, or until half of the running jobs have ended.
+    fn await_inputs(&self, inbox: &Inbox, scripts_just_ended: usize) -> Batch {
+        let (waiting, running) = self.cluster.job_counts();
+        if scripts_just_ended < 2 || waiting == 0 {
+            return inbox.take(self.time_to_wait(), 1);
+        }
+        // Each job makes two reports.
+        inbox.take(self.time_to_wait().min(GATHERING_TIME), running as usize)
     }
 
     fn time_to_wait(&self) -> Duration {
@@ -223,10 +214,6 @@ impl Engine {
     }
 
     fn finish_turn(&mut self) -> Result<(), Error> {
-        if self.paused_until.is_none() {
-            self.give_up_on_owners();
-            self.cluster.settle();
-        }
         let mut outbox = self.cluster.take_outbox();
         if self.retry_waiting_steps(&outbox) {
             outbox.append(self.cluster.take_outbox());
@@ -253,7 +240,7 @@ impl Engine {
         match committed {
             Ok(()) => {
                 self.receipts.saved(self.now);
-                self.perform(outbox);
+                self.perform(&mut outbox);
                 answers.into_iter().for_each(|answer| self.send_answer(answer));
             }
             Err(error) => self.roll_back(&error, answers)?,
@@ -263,18 +250,11 @@ impl Engine {
         Ok(())
     }
 
-    fn perform(&mut self, mut outbox: Outbox) {
-        for effect in std::mem::take(&mut outbox.effects) {
-            match effect {
-                Effect::Node(node, command) => self.send_command(&node, command),
-                Effect::Mail { job, event } => {
-                    self.mailer.send(self.cluster.settings(), &job, event, self.now)
-                }
-            }
-        }
-        self.tell_followers(&outbox);
-        self.tell_watchers(&outbox);
-        self.mourners.tell(&outbox);
+    fn perform(&mut self, outbox: &mut Outbox) {
+        self.carry_out(std::mem::take(&mut outbox.effects));
+        self.tell_followers(outbox);
+        self.tell_watchers(outbox);
+        self.mourners.tell(outbox);
     }
 
     /// Puts the core back to what the store holds. Agents connect again and repeat their reports.

@@ -39,6 +39,9 @@ pub struct Members {
     pub controller: Endpoint,
     /// A name has at most one that is not revoked.
     credentials: HashMap<CredentialId, Credential>,
+    /// These two are indexes of the credentials.
+    holders: HashMap<NodeName, CredentialId>,
+    pub revoked: Vec<CredentialId>,
     invitations: HashMap<Digest, Invitation>,
 }
 
@@ -52,22 +55,29 @@ impl Members {
         let papers = Papers::new(controller.host.clone(), controller.port, grant, &key);
         let keyring = drover_link::use_keyring(Keyring::new(papers, None)?);
         tokio::spawn(keep_own_certificate(Arc::clone(&authority), Arc::clone(&keyring), lifetime));
-        let credentials = store.credentials()?.into_iter();
         let invitations = store.invitations()?.into_iter();
-        let members = Self {
+        let mut members = Self {
             authority,
             keyring,
             controller: controller.clone(),
-            credentials: credentials.map(|record| (record.member.credential, record)).collect(),
+            credentials: HashMap::new(),
+            holders: HashMap::new(),
+            revoked: Vec::new(),
             invitations: invitations.map(|record| (record.digest, record)).collect(),
         };
-        members.keyring.revoke(&members.revoked())?;
+        store.credentials()?.into_iter().for_each(|record| members.note(record));
+        members.keyring.revoke(&members.revoked)?;
         Ok(members)
     }
 
-    pub fn revoked(&self) -> Vec<CredentialId> {
-        let revoked = self.credentials.values().filter(|record| record.revoked.is_some());
-        revoked.map(|record| record.member.credential).collect()
+    fn note(&mut self, record: Credential) {
+        let number = record.member.credential;
+        if record.revoked.is_some() {
+            self.revoked.push(number);
+        } else {
+            self.holders.insert(record.member.identity.name.clone(), number);
+        }
+        self.credentials.insert(number, record);
     }
 
     /// The authority's signature is not enough: the store must know the credential, too.
@@ -79,8 +89,7 @@ impl Members {
     }
 
     fn held_by(&self, name: &NodeName) -> Option<&Credential> {
-        let mut unrevoked = self.credentials.values().filter(|record| record.revoked.is_none());
-        unrevoked.find(|record| record.member.identity.name == *name)
+        self.credentials.get(self.holders.get(name)?).filter(|record| record.revoked.is_none())
     }
 
     fn open_invitations(&self, now: Timestamp) -> impl Iterator<Item = &Invitation> {
@@ -180,9 +189,7 @@ impl Engine {
                 .because(format!("the controller cannot write to its store: {error}"))
         })?;
         if let Some(members) = &mut self.members {
-            members
-                .credentials
-                .extend(credentials.into_iter().map(|new| (new.member.credential, new)));
+            credentials.into_iter().for_each(|record| members.note(record));
             members.invitations.extend(invitations.into_iter().map(|new| (new.digest, new)));
         }
         Ok(())

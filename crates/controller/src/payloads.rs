@@ -3,36 +3,54 @@
 use std::collections::HashMap;
 
 use drover_model::limits::{ENVIRONMENT_BYTES, SCRIPT_BYTES};
-use drover_model::{Payload, PayloadRef, Program, Refusal, RefusalKind};
+use drover_model::{
+    Digest, Payload, PayloadRef, ProcessContext, Program, Refusal, RefusalKind, Shared,
+};
 use drover_store::{Blob, Error, Store};
+use minicbor::{CborLen, Decode};
 
-/// The cache is emptied when it passes this size.
-const CACHED_BYTES: usize = 8 << 20;
+/// A cache is emptied when it passes either.
+const CACHED_BYTES: usize = 4 << 20;
+const CACHED_BLOBS: usize = 256;
 
-/// Spares the tasks of an array from reading the same payload again and again.
+/// Spares the tasks of an array, and jobs from one shell, from reading the same again and again.
 #[derive(Default)]
 pub struct Payloads {
-    cached: HashMap<PayloadRef, Payload>,
+    programs: Cache<Program>,
+    contexts: Cache<ProcessContext>,
+}
+
+struct Cache<T> {
+    blobs: HashMap<Digest, Shared<T>>,
     bytes: usize,
+}
+
+impl<T> Default for Cache<T> {
+    fn default() -> Self {
+        Self { blobs: HashMap::new(), bytes: 0 }
+    }
+}
+
+impl<T: for<'b> Decode<'b, ()> + CborLen<()> + 'static> Cache<T> {
+    fn load(&mut self, store: &Store, digest: Digest) -> Result<Option<Shared<T>>, Error> {
+        if let Some(blob) = self.blobs.get(&digest) {
+            return Ok(Some(blob.clone()));
+        }
+        let Some(blob) = store.blob::<Shared<T>>(digest)? else { return Ok(None) };
+        if self.bytes > CACHED_BYTES || self.blobs.len() >= CACHED_BLOBS {
+            *self = Self::default();
+        }
+        self.bytes += minicbor::len(&blob);
+        self.blobs.insert(digest, blob.clone());
+        Ok(Some(blob))
+    }
 }
 
 impl Payloads {
     pub fn load(&mut self, store: &Store, reference: PayloadRef) -> Result<Option<Payload>, Error> {
-        if let Some(payload) = self.cached.get(&reference) {
-            return Ok(Some(payload.clone()));
-        }
-        let (Some(program), Some(context)) =
-            (store.blob(reference.program)?, store.blob(reference.context)?)
-        else {
-            return Ok(None);
-        };
-        let payload = Payload { program, context };
-        if self.bytes > CACHED_BYTES {
-            *self = Self::default();
-        }
-        self.bytes += minicbor::len(&payload);
-        self.cached.insert(reference, payload.clone());
-        Ok(Some(payload))
+        let program = self.programs.load(store, reference.program)?;
+        let context = self.contexts.load(store, reference.context)?;
+        Ok(program.zip(context).map(|(program, context)| Payload { program, context }))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Where agents connect, and hosts ask for certificates.
 
-use std::sync::mpsc::Sender;
+use std::sync::Arc;
 
 use drover_link::{Arrival, Connection, Listener, Peer, Writer};
 use drover_model::{RefusalKind, Role};
@@ -12,11 +12,11 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use crate::agents::LinkId;
-use crate::engine::Input;
+use crate::inbox::{Inbox, Input};
 use crate::members::Petition;
 use crate::screening;
 
-pub async fn serve(listener: Listener, inputs: &Sender<Input>, connections: &mut JoinSet<()>) {
+pub async fn serve(listener: Listener, inputs: &Arc<Inbox>, connections: &mut JoinSet<()>) {
     for link in (1..).map(LinkId) {
         let arrival = listener.next_arrival().await;
         let (own, inputs) = (listener.address().clone(), inputs.clone());
@@ -28,7 +28,7 @@ pub async fn serve(listener: Listener, inputs: &Sender<Input>, connections: &mut
                 }
                 Arrival::Daemon(connection) => {
                     let result = serve_agent(connection, link, &own, &inputs).await;
-                    let _ = inputs.send(Input::AgentGone(link));
+                    inputs.send(Input::AgentGone(link));
                     result
                 }
             };
@@ -42,10 +42,10 @@ pub async fn serve(listener: Listener, inputs: &Sender<Input>, connections: &mut
 async fn petition(
     petition: Petition,
     mut writer: Writer,
-    inputs: &Sender<Input>,
+    inputs: &Inbox,
 ) -> Result<(), FrameError> {
     let (reply, verdict) = oneshot::channel();
-    let _ = inputs.send(Input::Petition(petition, reply));
+    inputs.send(Input::Petition(petition, reply));
     writer.send(&verdict.await.map_err(|_| FrameError::Closed)?).await
 }
 
@@ -54,7 +54,7 @@ async fn serve_agent(
     Connection { mut reader, mut writer }: Connection,
     link: LinkId,
     own: &Address,
-    inputs: &Sender<Input>,
+    inputs: &Inbox,
 ) -> Result<(), FrameError> {
     let opening = match reader.opening().await {
         Ok(opening) => opening,
@@ -67,7 +67,7 @@ async fn serve_agent(
     let peer = reader.peer().cloned();
     let member = peer.as_ref().map(|peer| peer.member.clone());
     let (outgoing, messages) = mpsc::unbounded_channel();
-    let _ = inputs.send(match (opening, member) {
+    inputs.send(match (opening, member) {
         (FromAgent::Hello(mut hello), member) => {
             if let (Some(peer), Address::Tcp(controller)) = (&peer, own)
                 && let Err(refusal) = screening::hello(&mut hello, peer, controller)
@@ -92,12 +92,12 @@ async fn serve_agent(
                 tracing::warn!("{} sent what it may not, and was cut off", peer.member.identity);
                 return Ok(());
             }
-            let _ = inputs.send(Input::Agent(link, message));
+            inputs.send(Input::Agent(link, message));
         }
     };
     tokio::select! {
         result = reading => result,
-        result = writer.send_all_or(messages, refuse_oversized) => result,
+        result = writer.send_all_or(messages, |message: Box<_>, error| Ok(refuse_oversized(*message, error)?.map(Box::new))) => result,
     }
 }
 

@@ -9,12 +9,15 @@ use drover_store::{Entry, Window};
 use drover_wire::call::{
     ClusterStatus, ControllerStatus, Cursor, Explanation, Listing, Reply, Request, Row,
 };
+use drover_wire::sibling::are_siblings;
 use drover_wire::stream::{NodeRoute, PartState, Route};
 
 use crate::calls::{Query, unreadable};
 use crate::engine::Engine;
 
 pub const PAGE_BYTES: usize = 2 << 20;
+/// Bounds how long a page holds up other commands, however small its rows.
+const PAGE_ROWS: usize = 8192;
 /// How many of an array's records are explained, and how many jobs or steps each explanation names.
 const EXPLAINED: usize = 20;
 
@@ -22,14 +25,26 @@ const EXPLAINED: usize = 20;
 struct Page {
     rows: Vec<Row>,
     bytes: usize,
+    /// The place of the last whole job.
+    elder: Option<usize>,
 }
 
 impl Page {
+    fn add_job(&mut self, job: Job) -> bool {
+        if let Some(Row::Job(elder)) = self.elder.map(|place| &self.rows[place])
+            && are_siblings(elder, &job)
+        {
+            return self.add(Row::Sibling(Box::new(job.into())));
+        }
+        self.elder = Some(self.rows.len());
+        self.add(Row::Job(Box::new(job)))
+    }
+
     /// Returns whether there is room for more.
     fn add(&mut self, row: Row) -> bool {
         self.bytes += minicbor::len(&row);
         self.rows.push(row);
-        self.bytes < PAGE_BYTES
+        self.bytes < PAGE_BYTES && self.rows.len() < PAGE_ROWS
     }
 }
 
@@ -102,14 +117,12 @@ impl Engine {
                     until: history.until,
                     all_attempts: history.all_attempts,
                 };
-                let take = |entry| {
-                    page.add(match entry {
-                        Entry::Job(job) if self.cluster.attempt(job.run_id()).is_some() => {
-                            Row::Job(Box::new(self.cluster.with_reason(*job)))
-                        }
-                        Entry::Job(job) => Row::Job(job),
-                        Entry::Step(step) => Row::Step(step),
-                    })
+                let take = |entry| match entry {
+                    Entry::Job(job) if self.cluster.attempt(job.run_id()).is_some() => {
+                        page.add_job(self.cluster.with_reason(*job))
+                    }
+                    Entry::Job(job) => page.add_job(*job),
+                    Entry::Step(step) => page.add(Row::Step(step)),
                 };
                 let after = listing.after.map(|cursor| (cursor.run, cursor.step));
                 let next = self
@@ -132,7 +145,7 @@ impl Engine {
             .list(&listing.filter, listing.after.map_or(JobId::default(), |after| after.run.job))
         {
             let run = job.run_id();
-            if is_new(run.job, None) && !page.add(Row::Job(Box::new(job))) {
+            if is_new(run.job, None) && !page.add_job(job) {
                 return Some(Cursor { run, step: None });
             }
             let steps =

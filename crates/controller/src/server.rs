@@ -1,6 +1,6 @@
 //! The controller's sockets and signals.
 
-use std::sync::mpsc::{self, Sender};
+use std::sync::Arc;
 use std::time::Duration;
 
 use drover_link::{Desk, Door, DoorEvent, Listener};
@@ -9,7 +9,8 @@ use drover_wire::Address;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
-use crate::engine::{Engine, Input};
+use crate::engine::Engine;
+use crate::inbox::{Inbox, Input};
 use crate::members::Members;
 use crate::{Config, Error, mail, port};
 
@@ -33,12 +34,13 @@ pub async fn serve(config: Config) -> Result<(), Error> {
     let engine =
         Engine::start(store, config.settings, config.read_settings, members, mail::start())?;
     let door = Door::bind(&config.door)?;
-    let (inputs, inbox) = mpsc::channel();
+    let inputs = Arc::new(Inbox::default());
+    let inbox = Arc::clone(&inputs);
     let mut engine = tokio::task::spawn_blocking(move || engine.run(&inbox));
     let mut connections = JoinSet::new();
     let reloads = async {
         while hang_up.recv().await.is_some() {
-            let _ = inputs.send(Input::Reload);
+            inputs.send(Input::Reload);
         }
     };
     tokio::select! {
@@ -49,17 +51,17 @@ pub async fn serve(config: Config) -> Result<(), Error> {
         _ = interrupt.recv() => {}
         stopped = &mut engine => return stopped.map_err(std::io::Error::from)?,
     }
-    let _ = inputs.send(Input::Stop);
+    inputs.send(Input::Stop);
     let stopped = engine.await.map_err(std::io::Error::from)?;
     // The last orders lift the nodes' leases, and must get out.
     let _ = tokio::time::timeout(FAREWELL_TIME, connections.join_all()).await;
     stopped
 }
 
-struct LocalDesk(Sender<Input>);
+struct LocalDesk(Arc<Inbox>);
 
 impl Desk for LocalDesk {
     fn deliver(&self, event: DoorEvent) {
-        let _ = self.0.send(Input::Door(event));
+        self.0.send(Input::Door(event));
     }
 }

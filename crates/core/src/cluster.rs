@@ -105,6 +105,12 @@ impl Cluster {
 
     /// Does whatever is due, and starts whatever can start. Call it after each batch of commands.
     pub fn settle(&mut self) {
+        self.settle_up_to(usize::MAX);
+    }
+
+    /// Stops starting jobs once they have so many shares of nodes between them. The others are
+    /// then due at once, so a caller can serve commands while a large cluster fills.
+    pub fn settle_up_to(&mut self, shares: usize) {
         while let Some(key) = self.steps.due(self.now) {
             self.stop_step(key, drover_model::Outcome::TimedOut);
         }
@@ -114,7 +120,7 @@ impl Cluster {
             self.wake(id);
         }
         self.review_if_due();
-        self.schedule();
+        self.schedule_up_to(shares);
         self.settle_checkpoints();
         self.forget_finished_jobs();
         self.remove_orphaned_images();

@@ -1,5 +1,7 @@
 //! What the core asks its caller to store and to do.
 
+use std::sync::Arc;
+
 use drover_model::{
     Bytes, Checkpoints, Event, Image, Job, JobId, MailEvent, Node, NodeName, Outcome, RunId,
     SignalTarget, Step, StepId, StepKey,
@@ -38,17 +40,46 @@ pub enum Effect {
 /// reconnects, so they may be dropped while it is away.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum NodeCommand {
-    Launch { job: Box<Job>, step: Box<Step>, node_id: u32, ends_run: bool },
-    Signal { run: RunId, signal: u8, target: SignalTarget },
-    Notify { run: RunId, text: Bytes },
-    EndStep { step: StepKey, why: Outcome },
-    EndRun { run: RunId, why: Outcome },
-    SetSuspended { run: RunId, suspended: bool },
+    /// The nodes of a step share one copy of its records.
+    Launch {
+        records: Arc<(Job, Step)>,
+        node_id: u32,
+        ends_run: bool,
+    },
+    Signal {
+        run: RunId,
+        signal: u8,
+        target: SignalTarget,
+    },
+    Notify {
+        run: RunId,
+        text: Bytes,
+    },
+    EndStep {
+        step: StepKey,
+        why: Outcome,
+    },
+    EndRun {
+        run: RunId,
+        why: Outcome,
+    },
+    SetSuspended {
+        run: RunId,
+        suspended: bool,
+    },
     ForgetStep(StepKey),
     ForgetRun(RunId),
-    GrantLease { clock: u64, seconds: u32 },
+    GrantLease {
+        clock: u64,
+        seconds: u32,
+    },
     LiftLease,
-    Checkpoint { run: RunId, number: u32, directory: Bytes, command: CheckpointCommand },
+    Checkpoint {
+        run: RunId,
+        number: u32,
+        directory: Bytes,
+        command: CheckpointCommand,
+    },
 }
 
 /// `drover_wire::checkpoint` says what each asks of the node.

@@ -178,6 +178,10 @@ impl Writer {
                 queue(self, message)?;
             }
             self.flush().await?;
+            if messages.is_empty() {
+                // The controller has one of these for every node.
+                self.queued = Vec::new();
+            }
         }
         Ok(())
     }

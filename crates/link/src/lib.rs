@@ -20,5 +20,6 @@ pub use door::{Desk, Door, DoorEvent, Replies};
 pub use enrolment::{EnrolmentError, join};
 pub use login::serve_login;
 pub use relay::{StepHost, serve_relays};
+pub use tls::dial;
 pub use transport::{Arrival, Listener, connect, use_keyring};
 pub use uplink::{Incoming, Instruction, Uplink};

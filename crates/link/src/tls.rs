@@ -23,7 +23,7 @@ const BETWEEN_PROBES: Duration = Duration::from_secs(5);
 /// TCP's own retries, which back off to minutes.
 const SILENCE_MILLIS: u32 = 30_000;
 
-pub(crate) async fn dial(keyring: &Keyring, endpoint: &Endpoint) -> io::Result<Connection> {
+pub async fn dial(keyring: &Keyring, endpoint: &Endpoint) -> io::Result<Connection> {
     let config = keyring.client_config(endpoint.peer.clone()).map_err(io::Error::other)?;
     Ok(secured(handshake(config, endpoint).await?, keyring)?.0)
 }

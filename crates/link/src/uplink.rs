@@ -199,6 +199,11 @@ impl Incoming {
                 ToAgent::Order { epoch, order } if epoch >= state.epoch => {
                     return Some(Instruction::Order(order));
                 }
+                ToAgent::WideLaunch { epoch, launch } if epoch >= state.epoch => {
+                    let unreadable = |error: &FrameError| tracing::warn!("cannot launch: {error}");
+                    let launch = launch.unpack().inspect_err(unreadable).ok()?;
+                    return Some(Instruction::Order(Order::Launch(Box::new(launch))));
+                }
                 ToAgent::Sample { token, jobs } => {
                     return Some(Instruction::Sample { token, jobs });
                 }
@@ -218,7 +223,9 @@ impl Incoming {
                         tracing::warn!("cannot store a revocation: {error}");
                     }
                 }
-                ToAgent::Order { .. } | ToAgent::Rejected(_) => return None,
+                ToAgent::Order { .. } | ToAgent::WideLaunch { .. } | ToAgent::Rejected(_) => {
+                    return None;
+                }
             }
         }
     }

@@ -79,6 +79,7 @@ impl Store {
             |row| Ok((row.get(0)?, row.get(1)?)),
         )?;
         transaction.commit()?;
+        self.epoch = epoch;
         Ok((epoch.unsigned_abs(), secret))
     }
 
@@ -88,7 +89,15 @@ impl Store {
             return Ok(());
         }
         let transaction = self.connection.transaction()?;
+        write_jobs(&transaction, commit.jobs)?;
         write_records(&transaction, commit)?;
+        let mut statement = transaction.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?)")?;
+        for event in commit.events {
+            self.events_written += 1;
+            let job = job_number(event.run.job);
+            statement.execute(params![job, self.epoch, self.events_written, encode(event)?])?;
+        }
+        drop(statement);
         write_blobs(&transaction, commit)?;
         crate::accounts::write(&transaction, commit)?;
         crate::reservations::write(&transaction, commit.reservations)?;
@@ -99,17 +108,25 @@ impl Store {
         }
         for receipt in commit.receipts {
             transaction
-                .prepare_cached("INSERT INTO receipts VALUES (?, ?, ?, ?)")?
+                .prepare_cached("INSERT OR REPLACE INTO receipts VALUES (?, ?, ?, ?)")?
                 .execute(params![receipt.request, receipt.uid, receipt.at.0, receipt.reply])?;
         }
         Ok(transaction.commit()?)
     }
 }
 
-fn write_records(transaction: &Transaction<'_>, commit: &Commit<'_>) -> rusqlite::Result<()> {
-    let mut statement =
-        transaction.prepare_cached("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?)")?;
-    for job in commit.jobs {
+/// A row that is there already keeps its entries in the indexes, unless the job has finished.
+fn write_jobs(transaction: &Transaction<'_>, jobs: &[Job]) -> rusqlite::Result<()> {
+    let mut unfinished = transaction.prepare_cached(
+        "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+         ON CONFLICT DO UPDATE SET record = excluded.record",
+    )?;
+    let mut finished = transaction.prepare_cached(
+        "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+         ON CONFLICT DO UPDATE SET record = excluded.record, ended = excluded.ended",
+    )?;
+    for job in jobs {
+        let statement = if job.is_finished() { &mut finished } else { &mut unfinished };
         let array = job.array.as_ref().map(|part| job_number(part.array));
         let ended =
             job.ending().filter(|_| job.is_finished()).map_or(NOT_ENDED, |ending| ending.at.0);
@@ -119,10 +136,15 @@ fn write_records(transaction: &Transaction<'_>, commit: &Commit<'_>) -> rusqlite
             array,
             job.array_task(),
             job.owner.uid,
+            job.submitted.0,
             ended,
             encode(job)?
         ])?;
     }
+    Ok(())
+}
+
+fn write_records(transaction: &Transaction<'_>, commit: &Commit<'_>) -> rusqlite::Result<()> {
     let mut statement =
         transaction.prepare_cached("INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?, ?)")?;
     for step in commit.steps {
@@ -134,10 +156,6 @@ fn write_records(transaction: &Transaction<'_>, commit: &Commit<'_>) -> rusqlite
             step.ending.is_none(),
             encode(step)?
         ])?;
-    }
-    let mut statement = transaction.prepare_cached("INSERT INTO events VALUES (?, ?)")?;
-    for event in commit.events {
-        statement.execute(params![job_number(event.run.job), encode(event)?])?;
     }
     for record in commit.checkpoints {
         transaction

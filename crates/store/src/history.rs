@@ -1,14 +1,12 @@
 //! Accounting queries, a page at a time so that none holds up the controller for long.
 
-use std::collections::BTreeSet;
-
-use drover_model::{Coverage, IndexSet, Job, JobFilter, RunId, StateCode, Step, StepId, Timestamp};
+use drover_model::{Coverage, Job, JobFilter, JobId, RunId, StateCode, Step, StepId, Timestamp};
 use rusqlite::params;
 
 use crate::read::IS_LATEST;
-use crate::{Error, NOT_ENDED, Store, decode, job_number, step_number};
+use crate::{Error, Store, decode, job_number, step_number};
 
-/// Rows looked at for one page, whether or not they match.
+/// Jobs looked at for one page, whether or not they match.
 const JOBS_READ: usize = 4096;
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -35,6 +33,23 @@ impl Store {
         window: Window,
         with_steps: bool,
         after: Option<Position>,
+        take: impl FnMut(Entry) -> bool,
+    ) -> Result<Option<Position>, Error> {
+        let found = self.search(filter, window, after.is_none())?;
+        let next = self.page(&found.ids, filter, window, with_steps, after, take)?;
+        if next.is_some() {
+            self.found.set(Some(found));
+        }
+        Ok(next)
+    }
+
+    fn page(
+        &self,
+        ids: &[i64],
+        filter: &JobFilter,
+        window: Window,
+        with_steps: bool,
+        after: Option<Position>,
         mut take: impl FnMut(Entry) -> bool,
     ) -> Result<Option<Position>, Error> {
         if let Some((run, step)) = after.filter(|_| with_steps)
@@ -44,51 +59,39 @@ impl Store {
             return Ok(Some((run, Some(full))));
         }
         let properties = JobFilter { jobs: Vec::new(), states: Vec::new(), ..filter.clone() };
-        let runs = self.candidates(filter, window, after.map(|(run, _)| run))?;
+        let first = after.map_or(0, |(run, _)| job_number(run.job));
+        let ids = &ids[ids.partition_point(|&id| id < first)..];
         let query = format!(
-            "SELECT record FROM jobs WHERE id = ? AND attempt = ? AND ended >= ? AND (? OR {IS_LATEST}) AND coalesce(uid = ?, 1)"
+            "SELECT record FROM jobs WHERE id = ? AND ended >= ? AND (? OR {IS_LATEST}) ORDER BY attempt"
         );
         let mut statement = self.connection.prepare_cached(&query)?;
-        let only_uid = filter.uids.first().filter(|_| filter.uids.len() == 1);
-        for &run in &runs {
-            let parameters = params![
-                job_number(run.job),
-                run.attempt,
-                window.from.unwrap_or_default().0,
-                window.all_attempts,
-                only_uid
-            ];
-            let Some(job) = statement
-                .query_and_then(parameters, |row| decode::<Job>(row, 0))?
-                .next()
-                .transpose()?
-            else {
-                continue;
-            };
-            let named = filter
-                .jobs
-                .iter()
-                .map(|reference| reference.covers(&job))
-                .reduce(Coverage::join)
-                .unwrap_or(Coverage::Whole);
-            let matches =
-                properties.matches_properties(&job) && falls_in(&job, &filter.states, window);
-            let Some(job) = matches.then(|| named.narrow(&job)).flatten() else { continue };
-            if !take(Entry::Job(Box::new(job))) {
-                return Ok(Some((run, None)));
-            }
-            if with_steps
-                && let Some(full) =
-                    self.visit_steps(run, None, |step| take(Entry::Step(Box::new(step))))?
-            {
-                return Ok(Some((run, Some(full))));
+        for &id in ids.iter().take(JOBS_READ) {
+            let parameters = params![id, window.from.unwrap_or_default().0, window.all_attempts];
+            for job in statement.query_and_then(parameters, |row| decode::<Job>(row, 0))? {
+                let job = job?;
+                let (run, references) = (job.run_id(), filter.jobs.iter());
+                let named = references.map(|own| own.covers(&job)).reduce(Coverage::join);
+                let matches = after.is_none_or(|(last, _)| run > last)
+                    && properties.matches_properties(&job)
+                    && falls_in(&job, &filter.states, window);
+                let named = named.unwrap_or(Coverage::Whole);
+                let Some(job) = matches.then(|| named.narrow(&job)).flatten() else { continue };
+                if !take(Entry::Job(Box::new(job))) {
+                    return Ok(Some((run, None)));
+                }
+                if with_steps
+                    && let Some(full) =
+                        self.visit_steps(run, None, |step| take(Entry::Step(Box::new(step))))?
+                {
+                    return Ok(Some((run, Some(full))));
+                }
             }
         }
-        // No step follows this position, whether or not its job matched.
-        Ok(runs
-            .last()
-            .filter(|_| runs.len() == JOBS_READ)
-            .map(|&run| (run, Some(StepId::Numbered(u32::MAX)))))
+        // No attempt or step follows this position, whether or not its job matched.
+        Ok((ids.len() > JOBS_READ).then(|| {
+            let job = JobId(ids[JOBS_READ - 1].unsigned_abs());
+            (RunId { job, attempt: u32::MAX }, Some(StepId::Numbered(u32::MAX)))
+        }))
     }
 
     /// Returns the step at which `visit` asked to stop.
@@ -114,62 +117,6 @@ impl Store {
             }
         }
         Ok(None)
-    }
-
-    /// The next attempts that might match, in order.
-    fn candidates(
-        &self,
-        filter: &JobFilter,
-        window: Window,
-        after: Option<RunId>,
-    ) -> Result<Vec<RunId>, Error> {
-        let (id, attempt) =
-            after.map_or((0, -1), |run| (job_number(run.job), i64::from(run.attempt)));
-        let mut runs = BTreeSet::new();
-        let mut select = |condition: &str,
-                          first: i64,
-                          key: i64,
-                          task: Option<u32>|
-         -> Result<(), Error> {
-            let query = format!(
-                "SELECT id, attempt FROM jobs WHERE (id, attempt) > (?1, ?2) AND {condition} ORDER BY id, attempt LIMIT {JOBS_READ}"
-            );
-            let run = |row: &rusqlite::Row<'_>| {
-                Ok(RunId {
-                    job: drover_model::JobId(row.get::<_, i64>(0)?.unsigned_abs()),
-                    attempt: row.get(1)?,
-                })
-            };
-            let mut statement = self.connection.prepare_cached(&query)?;
-            for run in statement.query_map(params![first, attempt, key, task], run)? {
-                runs.insert(run?);
-            }
-            Ok(())
-        };
-        for reference in &filter.jobs {
-            let (key, task) =
-                (job_number(reference.id), reference.tasks.as_ref().and_then(IndexSet::only));
-            let condition = if task.is_some() {
-                "array_id = ?3 AND (array_task = ?4 OR array_task IS NULL)"
-            } else {
-                "(id = ?3 OR array_id = ?3) AND ?4 IS NULL"
-            };
-            select(condition, id, key, task)?;
-        }
-        if filter.jobs.is_empty() {
-            let mut first = id;
-            if let Some(from) = window.from.filter(|_| after.is_none()) {
-                let query = format!(
-                    "SELECT coalesce(min(id), {NOT_ENDED}) FROM jobs INDEXED BY jobs_by_end WHERE ended >= ?"
-                );
-                first = self
-                    .connection
-                    .prepare_cached(&query)?
-                    .query_row([from.0], |row| row.get(0))?;
-            }
-            select("?3 = 0 AND ?4 IS NULL", first, 0, None)?;
-        }
-        Ok(runs.into_iter().take(JOBS_READ).collect())
     }
 }
 

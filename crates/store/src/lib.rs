@@ -11,6 +11,7 @@ mod open;
 mod postings;
 mod read;
 mod reservations;
+mod search;
 mod traffic;
 
 use std::path::PathBuf;
@@ -25,10 +26,15 @@ pub use postings::Posting;
 
 /// The `ended` of a job that has not finished, which makes every time window a plain range.
 const NOT_ENDED: i64 = i64::MAX;
+const USUAL_RECORD_BYTES: usize = 768;
 
 pub struct Store {
     connection: rusqlite::Connection,
     _lock: std::fs::File,
+    epoch: i64,
+    events_written: i64,
+    /// What the last search found, while there may be pages of it to come.
+    found: std::cell::Cell<Option<search::Found>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -70,7 +76,10 @@ pub struct Receipt {
 }
 
 fn encode(record: &impl Encode<()>) -> rusqlite::Result<Vec<u8>> {
-    minicbor::to_vec(record).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
+    let mut bytes = Vec::with_capacity(USUAL_RECORD_BYTES);
+    minicbor::encode(record, &mut bytes)
+        .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?;
+    Ok(bytes)
 }
 
 fn decode<T: for<'b> Decode<'b, ()>>(row: &rusqlite::Row<'_>, column: usize) -> Result<T, Error> {

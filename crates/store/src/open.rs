@@ -12,6 +12,7 @@ use crate::{Error, Store};
 /// Each takes the store from the format of its position to the next. Never edit a released one.
 const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
 pub const FORMAT_VERSION: u32 = MIGRATIONS.len() as u32;
+const CACHE_KIBIBYTES: i32 = 8 << 10;
 /// "Drov".
 const APPLICATION_ID: u32 = 0x4472_6f76;
 
@@ -40,7 +41,13 @@ impl Store {
             .map_err(|error| opening(error.into()))?;
         let is_local = LOCAL_FILE_SYSTEMS.contains(&(file_system.f_type as u32));
         match connect(path, is_local) {
-            Ok(connection) => Ok(Self { connection, _lock: lock }),
+            Ok(connection) => Ok(Self {
+                connection,
+                _lock: lock,
+                epoch: 0,
+                events_written: 0,
+                found: None.into(),
+            }),
             Err(Error::Sqlite(error)) => Err(opening(error.into())),
             Err(error) => Err(error),
         }
@@ -72,6 +79,9 @@ pub(crate) fn connect(path: &Path, is_local: bool) -> Result<Connection, Error> 
     connection.pragma_update(None, "journal_mode", "WAL")?;
     connection.pragma_update(None, "synchronous", "FULL")?;
     connection.pragma_update(None, "temp_store", "MEMORY")?;
+    connection.pragma_update(None, "cache_size", -CACHE_KIBIBYTES)?;
+    // A write that makes the log longer costs several times one that reuses it, so it wraps early.
+    connection.pragma_update(None, "wal_autocheckpoint", 400)?;
     connection.set_prepared_statement_cache_capacity(64);
     if found < FORMAT_VERSION {
         let transaction = connection.transaction()?;

@@ -12,14 +12,16 @@ CREATE TABLE jobs (
     id INTEGER NOT NULL,
     attempt INTEGER NOT NULL,
     array_id INTEGER,
-    -- Null when the row stands for several tasks.
+    -- Null if the row stood for several tasks when it was made.
     array_task INTEGER,
     uid INTEGER NOT NULL,
+    submitted INTEGER NOT NULL,
     ended INTEGER NOT NULL,
     record BLOB NOT NULL,
     PRIMARY KEY (id, attempt)
 ) STRICT, WITHOUT ROWID;
-CREATE INDEX jobs_by_end ON jobs (ended);
+-- Each index costs every commit a page, so a search by time alone goes through this, user by user.
+CREATE INDEX jobs_by_user ON jobs (uid, ended, submitted);
 CREATE INDEX jobs_by_array ON jobs (array_id, array_task) WHERE array_id IS NOT NULL;
 
 CREATE TABLE steps (
@@ -53,8 +55,14 @@ CREATE TABLE postings (
     PRIMARY KEY (family, job, task, name)
 ) STRICT;
 
-CREATE TABLE events (job INTEGER NOT NULL, record BLOB NOT NULL) STRICT;
-CREATE INDEX events_by_job ON events (job);
+CREATE TABLE events (
+    job INTEGER NOT NULL,
+    -- The controller's, and how many events it had written.
+    epoch INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    record BLOB NOT NULL,
+    PRIMARY KEY (job, epoch, number)
+) STRICT, WITHOUT ROWID;
 
 -- The checkpoint coordinator's record, for as long as the job could run again.
 CREATE TABLE checkpoints (job INTEGER PRIMARY KEY, record BLOB NOT NULL) STRICT;
@@ -86,5 +94,6 @@ CREATE TABLE receipts (
     request BLOB NOT NULL,
     uid INTEGER NOT NULL,
     at INTEGER NOT NULL,
-    reply BLOB NOT NULL
-) STRICT;
+    reply BLOB NOT NULL,
+    PRIMARY KEY (request, uid)
+) STRICT, WITHOUT ROWID;

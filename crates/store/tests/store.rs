@@ -125,6 +125,35 @@ fn history_goes_on_past_a_page_with_no_match() {
 }
 
 #[test]
+fn a_window_finds_each_users_jobs_however_early_they_were_submitted() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut store = open(directory.path());
+    let lives =
+        [(7, 1, Some(5)), (7, 1, Some(90)), (8, 2, None), (7, 20, Some(21)), (7, 21, Some(22))];
+    let jobs = (1..).zip(lives).map(|(id, (uid, submitted, ended))| Job {
+        owner: Shared::new(User { uid, ..User::default() }),
+        submitted: Timestamp::from_seconds(submitted),
+        ..job(id, ended)
+    });
+    store.commit(&Commit { jobs: &Vec::from_iter(jobs), ..Commit::default() }).unwrap();
+    let [from, until] = [10, 20].map(|seconds| Some(Timestamp::from_seconds(seconds)));
+    let window = Window { from, until, all_attempts: false };
+    assert_eq!(history(&store, &JobFilter::default(), window, 1), ["2/0", "3/0", "4/0"]);
+    let one_user = JobFilter { uids: vec![7], ..JobFilter::default() };
+    assert_eq!(history(&store, &one_user, window, 1), ["2/0", "4/0"]);
+}
+
+#[test]
+fn a_history_of_several_pages_has_every_job_once() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut store = open(directory.path());
+    let jobs: Vec<Job> = (1..=10_000).map(|id| job(id, Some(10))).collect();
+    store.commit(&Commit { jobs: &jobs, ..Commit::default() }).unwrap();
+    let expected: Vec<String> = jobs.iter().map(|job| format!("{}/0", job.id)).collect();
+    assert!(history(&store, &JobFilter::default(), Window::default(), usize::MAX) == expected);
+}
+
+#[test]
 fn a_script_is_kept_until_its_last_job_is_forgotten() {
     let directory = tempfile::tempdir().unwrap();
     let mut store = open(directory.path());

@@ -161,6 +161,14 @@ pub enum ToAgent {
     /// All of them after the `Welcome`, and then each new one.
     #[n(5)]
     Revoked(#[n(0)] Vec<drover_model::CredentialId>),
+    /// Stands for an `Order::Launch`.
+    #[n(6)]
+    WideLaunch {
+        #[n(0)]
+        epoch: u64,
+        #[n(1)]
+        launch: crate::wide::WideLaunch,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

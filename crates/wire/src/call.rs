@@ -364,6 +364,9 @@ pub enum Row {
     Job(#[n(0)] Box<Job>),
     #[n(1)]
     Step(#[n(0)] Box<Step>),
+    /// A job like the last in the same page.
+    #[n(2)]
+    Sibling(#[n(0)] Box<crate::sibling::Sibling>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

@@ -10,9 +10,11 @@ pub mod checkpoint;
 pub mod exchange;
 pub mod frame;
 pub mod membership;
+pub mod sibling;
 pub mod socket;
 pub mod stream;
 pub mod task;
+pub mod wide;
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};

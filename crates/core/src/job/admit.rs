@@ -88,10 +88,13 @@ impl Cluster {
             let nodes = self.nodes.members_of(name).filter(is_listed);
             self.check_network(network, nodes, shape.fewest_nodes() as usize)?;
         }
-        let rules = self.rules_of(partition);
-        let offers: Vec<_> = self.nodes.members_of(name).map(|node| node.idle_offer()).collect();
-        let needs = shape.needs(&offers, rules).ok_or_else(|| {
-            RefusalKind::ImpossibleRequest.because(why_impossible(shape, &offers, rules, name))
+        let needs = self.nodes.precedents.needs(name, &spec.resources, || {
+            let rules = self.rules_of(partition);
+            let offers: Vec<_> =
+                self.nodes.members_of(name).map(|node| node.idle_offer()).collect();
+            shape.needs(&offers, rules).ok_or_else(|| {
+                RefusalKind::ImpossibleRequest.because(why_impossible(shape, &offers, rules, name))
+            })
         })?;
         Ok((needs, limit))
     }

@@ -331,15 +331,17 @@ impl Cluster {
             && waiting.not_before.is_none()
             && verdict(&job.spec.dependency, &waiting.progress) == Verdict::Holds;
         let eligible = is_free.then(|| job.eligible.unwrap_or(self.now));
-        if eligible != job.eligible {
-            self.scheduler.rouse();
-        } else if waiting == *before {
+        let changes_queue = eligible != job.eligible;
+        if !changes_queue && waiting == *before {
             return;
         }
         self.jobs.edit(id, |job| {
             job.eligible = eligible;
             job.state = JobState::Pending(waiting);
         });
+        if changes_queue {
+            self.note_queue_change(id);
+        }
     }
 
     /// Whether `dependency` would make the job wait, directly or not, for itself.

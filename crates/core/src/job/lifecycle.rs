@@ -135,13 +135,16 @@ impl Cluster {
     ) {
         self.close_parts(self.jobs[id].run_id(), node, problem);
         self.return_windows(self.jobs[id].run_id().into(), node);
-        if let Some(share) = self.jobs[id].allocation().iter().find(|share| share.node == *node) {
-            self.nodes.release(id, share, self.now);
+        let shares = self.jobs[id].allocation();
+        if let Ok(position) = shares.binary_search_by(|share| share.node.cmp(node)) {
+            self.nodes.release(id, &shares[position], self.now);
             self.scheduler.rouse();
         }
         self.jobs.edit(id, |job| match &mut job.state {
             JobState::Running(run) => run.failed_nodes.push(node.clone()),
-            JobState::Completing { still_held, .. } => still_held.retain(|held| held != node),
+            JobState::Completing { still_held, .. } => {
+                _ = still_held.binary_search(node).map(|position| still_held.remove(position))
+            }
             JobState::Pending(_) | JobState::Finished { .. } => {}
         });
         if let JobState::Completing { run, ending, still_held, requeue } = &self.jobs[id].state

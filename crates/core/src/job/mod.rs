@@ -7,6 +7,7 @@ mod index;
 mod licences;
 mod lifecycle;
 mod mail;
+mod precedents;
 mod submit;
 mod table;
 mod timers;
@@ -15,6 +16,7 @@ mod view;
 
 pub use act::Acted;
 pub(crate) use admit::limit_in;
+pub(crate) use precedents::Precedents;
 pub(crate) use submit::priority_of;
 pub use submit::{Forecast, NewJob};
 pub(crate) use table::JobTable;

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, Index};
 
-use drover_model::{Coverage, IndexSet, Job, JobId, JobRef, Timestamp};
+use drover_model::{Coverage, IndexSet, Job, JobId, JobRef, Shared, Timestamp};
 
 use super::index::{Array, Indexes, QueueKey};
 use super::timers;
@@ -33,15 +33,7 @@ impl Index<JobId> for JobTable {
 impl JobTable {
     pub fn restore(jobs: Vec<Job>, last_id: JobId) -> Self {
         let mut table = Self { last_id, ..Self::default() };
-        for mut job in jobs {
-            // Tasks of an array come out of the store with a copy each.
-            if let Some(previous) =
-                table.jobs.values().next_back().filter(|previous| previous.spec == job.spec)
-            {
-                job.spec = previous.spec.clone();
-            }
-            table.insert(job);
-        }
+        jobs.into_iter().for_each(|job| table.insert(job));
         table.changed.clear();
         table
     }
@@ -112,6 +104,11 @@ impl JobTable {
     }
 
     pub fn insert(&mut self, mut job: Job) {
+        // Jobs submitted in a loop, and an array's tasks out of the store, come with a copy each.
+        if let Some((_, previous)) = self.jobs.last_key_value() {
+            share(&mut job.spec, &previous.spec);
+            share(&mut job.owner, &previous.owner);
+        }
         job.priority = self.books.priority(&job);
         self.books.count(&job, true);
         self.last_id = self.last_id.max(job.id);
@@ -229,5 +226,11 @@ impl JobTable {
         let mut jobs = std::mem::take(&mut self.departed);
         jobs.extend(std::mem::take(&mut self.changed).into_iter().map(|id| self[id].clone()));
         jobs
+    }
+}
+
+fn share<T: Eq>(own: &mut Shared<T>, other: &Shared<T>) {
+    if own == other {
+        own.clone_from(other);
     }
 }

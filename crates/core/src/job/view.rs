@@ -48,7 +48,7 @@ impl Cluster {
             .jobs
             .iter()
             .flat_map(|reference| self.jobs.named(reference))
-            .filter(|(job, _)| job.id >= first)
+            .filter(|(job, _)| job.id >= first && filter.matches_properties(job))
         {
             let so_far = named.remove(&job.id).unwrap_or(Coverage::Nothing);
             named.insert(job.id, so_far.join(coverage));
@@ -56,9 +56,9 @@ impl Cluster {
         let all =
             filter.jobs.is_empty().then(|| self.jobs.starting_at(first)).into_iter().flatten();
         let named = named.into_iter().map(|(id, coverage)| (&self.jobs[id], coverage));
-        all.map(|job| (job, Coverage::Whole))
+        all.filter(|job| filter.matches_properties(job))
+            .map(|job| (job, Coverage::Whole))
             .chain(named)
-            .filter(|(job, _)| filter.matches_properties(job))
             .filter_map(|(job, coverage)| coverage.narrow(job))
             .map(|job| self.with_reason(job))
     }

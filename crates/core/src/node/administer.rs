@@ -157,7 +157,7 @@ impl Cluster {
                 responding: node.has_reported,
                 features: node.features.clone(),
                 weight: node.weight,
-                partitions: node.partitions.clone(),
+                partitions: node.partitions.to_vec(),
                 allocated_cpus,
                 allocated_memory_mb,
                 gpus: node.gpus.clone(),

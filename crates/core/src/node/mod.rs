@@ -4,6 +4,7 @@ mod administer;
 mod lease;
 mod membership;
 mod removal;
+mod rosters;
 mod share;
 mod state;
 mod table;

@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 use drover_model::{
     Adapter, Exclusive, Gpu, GpuCount, IndexSet, Job, JobId, Node, NodeShare, RunId, Settings,
     StateCode, Timestamp,
 };
 
-use crate::schedule::{Occupants, Offer, Stock, Uplink, stock_of};
+use super::rosters::Rosters;
+use crate::schedule::{GpuStock, Occupants, Offer, Stock, Uplink, stock_of};
 use crate::switch::adapters_of;
 
 pub struct NodeState {
@@ -18,7 +20,7 @@ pub struct NodeState {
     pub has_reported: bool,
     pub features: Vec<String>,
     pub weight: u32,
-    pub partitions: Vec<String>,
+    pub partitions: Arc<[String]>,
     /// Or why it has none.
     pub adapters: Result<Vec<Adapter>, String>,
     pub gpus: Vec<Gpu>,
@@ -32,6 +34,9 @@ pub struct NodeState {
     /// Those of the suspended jobs.
     lent_cpus: BTreeMap<JobId, IndexSet>,
     busy_memory_mb: u64,
+    /// These two follow from the tenants. Every pass of the scheduler reads them, of every node.
+    busy_gpus: GpuStock,
+    occupants: Occupants,
 }
 
 pub struct Tenant {
@@ -44,14 +49,14 @@ pub struct Tenant {
 }
 
 impl NodeState {
-    pub fn new(record: Node, settings: &Settings) -> Self {
+    pub(super) fn new(record: Node, settings: &Settings, rosters: &mut Rosters) -> Self {
         let mut node = Self {
             record,
             responding: false,
             has_reported: false,
             features: Vec::new(),
             weight: 1,
-            partitions: Vec::new(),
+            partitions: Arc::default(),
             adapters: Ok(Vec::new()),
             gpus: Vec::new(),
             gpu_kinds: Vec::new(),
@@ -62,15 +67,16 @@ impl NodeState {
             busy_cpus: BTreeSet::new(),
             lent_cpus: BTreeMap::new(),
             busy_memory_mb: 0,
+            busy_gpus: GpuStock::default(),
+            occupants: Occupants::Nobody,
         };
-        node.configure(settings);
+        node.configure(settings, rosters);
         node
     }
 
-    pub fn configure(&mut self, settings: &Settings) {
+    pub(super) fn configure(&mut self, settings: &Settings, rosters: &mut Rosters) {
         let name = &self.record.name;
-        let groups: Vec<_> =
-            settings.node_groups.iter().filter(|group| group.nodes.contains(name)).collect();
+        let groups = rosters.groups(name, settings);
         let mut configured: Vec<String> = Vec::new();
         for feature in groups.iter().flat_map(|group| &group.features) {
             if !configured.contains(feature) {
@@ -85,11 +91,8 @@ impl NodeState {
         self.gpus = Gpu::offered(&self.record.facts.gpus, declared);
         self.gpu_kinds = Gpu::counts(&self.gpus);
         self.uplinks = Uplink::all_of(name, &settings.switch_tree);
-        let partitions = settings
-            .partitions
-            .iter()
-            .filter(|partition| partition.nodes.as_ref().is_none_or(|nodes| nodes.contains(name)));
-        self.partitions = partitions.map(|partition| partition.name.clone()).collect();
+        self.partitions = rosters.partitions(name, settings);
+        self.sum_up_tenants();
     }
 
     pub fn takes_work(&self) -> bool {
@@ -121,6 +124,7 @@ impl NodeState {
             Some(before) => self.free_cpus(&before.cpus),
             None => self.busy_memory_mb += share.memory_mb,
         }
+        self.sum_up_tenants();
     }
 
     pub fn release(&mut self, job: JobId, share: &NodeShare, now: Timestamp) {
@@ -129,7 +133,17 @@ impl NodeState {
             self.lent_cpus.remove(&job);
             self.busy_memory_mb -= share.memory_mb;
             self.last_busy = Some(now);
+            self.sum_up_tenants();
         }
+    }
+
+    fn sum_up_tenants(&mut self) {
+        let gpus = self.tenants.values().flat_map(|tenant| tenant.gpus.iter());
+        let kinds = gpus.filter_map(|index| Some(&self.gpus.get(index as usize)?.kind));
+        self.busy_gpus = stock_of(&self.gpu_kinds, kinds);
+        let running = self.tenants.values().filter(|tenant| !tenant.cpus.is_empty());
+        self.occupants = running
+            .fold(Occupants::Nobody, |others, tenant| others.with(tenant.uid, tenant.exclusive));
     }
 
     /// A job that was resumed may share a CPU with the job that borrowed it.
@@ -175,24 +189,16 @@ impl NodeState {
         let idle = self.idle_offer();
         let busy_cores =
             (self.busy_cpus.len() as u32).div_ceil(idle.facts.topology.threads_per_core);
-        let busy_gpus = self.tenants.values().flat_map(|tenant| tenant.gpus.iter());
         Offer {
-            free: idle.whole.minus(Stock {
-                cores: busy_cores,
-                memory_mb: self.busy_memory_mb,
-                gpus: stock_of(
-                    &self.gpu_kinds,
-                    busy_gpus.filter_map(|index| Some(&self.gpus.get(index as usize)?.kind)),
-                ),
-                ..Stock::default()
-            }),
-            occupants: self
-                .tenants
-                .values()
-                .filter(|tenant| !tenant.cpus.is_empty())
-                .fold(Occupants::Nobody, |occupants, tenant| {
-                    occupants.with(tenant.uid, tenant.exclusive)
+            free: Stock {
+                cores: idle.whole.cores.saturating_sub(busy_cores),
+                memory_mb: idle.whole.memory_mb.saturating_sub(self.busy_memory_mb),
+                gpus: std::array::from_fn(|place| {
+                    idle.whole.gpus[place].saturating_sub(self.busy_gpus[place])
                 }),
+                ..idle.whole
+            },
+            occupants: self.occupants,
             ..idle
         }
     }

@@ -8,11 +8,16 @@ use drover_model::{
 };
 
 use super::NodeState;
+use super::rosters::Rosters;
+use crate::job::Precedents;
 
 #[derive(Default)]
 pub struct NodeTable {
     nodes: BTreeMap<NodeName, NodeState>,
     changed: BTreeSet<NodeName>,
+    rosters: Rosters,
+    /// Dropped at each change of a node's record or of the settings.
+    pub precedents: Precedents,
 }
 
 impl crate::Cluster {
@@ -24,11 +29,12 @@ impl crate::Cluster {
 
 impl NodeTable {
     pub fn restore(records: Vec<Node>, settings: &Settings) -> Self {
+        let mut rosters = Rosters::of(settings);
         let nodes = records
             .into_iter()
-            .map(|record| (record.name.clone(), NodeState::new(record, settings)))
+            .map(|record| (record.name.clone(), NodeState::new(record, settings, &mut rosters)))
             .collect();
-        Self { nodes, changed: BTreeSet::new() }
+        Self { nodes, rosters, ..Self::default() }
     }
 
     pub fn get(&self, name: &NodeName) -> Option<&NodeState> {
@@ -67,11 +73,13 @@ impl NodeTable {
 
     pub fn insert(&mut self, record: Node, settings: &Settings) {
         self.changed.insert(record.name.clone());
-        self.nodes.insert(record.name.clone(), NodeState::new(record, settings));
+        self.nodes.insert(record.name.clone(), NodeState::new(record, settings, &mut self.rosters));
+        self.precedents.clear();
     }
 
     pub fn remove(&mut self, name: &NodeName) {
         self.nodes.remove(name);
+        self.precedents.clear();
     }
 
     pub fn edit(&mut self, name: &NodeName, settings: &Settings, change: impl FnOnce(&mut Node)) {
@@ -79,13 +87,16 @@ impl NodeTable {
         let before = node.record.clone();
         change(&mut node.record);
         if node.record != before {
-            node.configure(settings);
+            node.configure(settings, &mut self.rosters);
+            self.precedents.clear();
             self.changed.insert(name.clone());
         }
     }
 
     pub fn configure(&mut self, settings: &Settings) {
-        self.nodes.values_mut().for_each(|node| node.configure(settings));
+        self.rosters = Rosters::of(settings);
+        self.nodes.values_mut().for_each(|node| node.configure(settings, &mut self.rosters));
+        self.precedents.clear();
     }
 
     /// Marks whatever the job's record says that it holds.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use drover_model::{Demand, Job, JobId, NodeShare, Partition, Timestamp, WaitReason};
 
 use super::calendar::is_suspended;
-use super::order::Experience;
+use super::order::{Experience, FRONT};
 use super::outlook::Estimates;
 use super::pass::{Pass, Purpose};
 use super::request::openings;
@@ -57,11 +57,24 @@ fn awaits_room(job: &Job) -> bool {
 }
 
 impl Cluster {
+    /// The job has joined the queue, or left it. No pass would reach the last of a long one in a
+    /// full cluster, and a pass costs more than all else that a submit does.
+    pub(crate) fn note_queue_change(&mut self, id: JobId) {
+        let (queue, scheduler) = (&self.jobs.indexes().queue, &mut self.scheduler);
+        let is_far_back = queue.len() > FRONT && queue.last().is_some_and(|last| last.id == id);
+        scheduler.is_stale |= !(is_far_back && scheduler.decision.is_saturated);
+    }
+
     pub(crate) fn schedule(&mut self) {
+        self.schedule_up_to(usize::MAX);
+    }
+
+    /// A pass that has given out so many shares of nodes stops, and leaves the next one due.
+    pub(crate) fn schedule_up_to(&mut self, shares: usize) {
         self.scheduler.is_stale |= self.scheduler.next_deadline().is_some_and(|at| at <= self.now);
         // A start can release jobs that wait for it, so one pass may call for another.
         while std::mem::take(&mut self.scheduler.is_stale) {
-            let mut plan = self.plan();
+            let mut plan = self.plan(shares);
             for start in std::mem::take(&mut plan.starts) {
                 self.carry_out(start);
             }
@@ -69,12 +82,17 @@ impl Cluster {
             std::mem::take(&mut plan.resumptions)
                 .into_iter()
                 .for_each(|id| self.resume_preempted(id));
-            self.scheduler.decision = plan;
             self.scheduler.estimates.iter_mut().for_each(|estimates| estimates.is_stale = true);
+            if plan.is_partial {
+                // The bookings of the last whole plan must outlast this one.
+                self.scheduler.decision.revisit = Some(self.now);
+                return self.scheduler.rouse();
+            }
+            self.scheduler.decision = plan;
         }
     }
 
-    fn plan(&mut self) -> Plan {
+    fn plan(&mut self, shares: usize) -> Plan {
         self.scheduler.suspended.retain(|&id| self.jobs.get(id).is_some_and(awaits_room));
         self.scheduler.roll_call_ends = self.scheduler.roll_call_ends.filter(|ends| {
             (1..=ROLL_CALL_SECONDS * 1000).contains(&ends.millis_since(self.now))
@@ -84,6 +102,7 @@ impl Cluster {
             return Plan::default();
         }
         let mut pass = Pass::new(self, Purpose::Decide);
+        pass.shares_left = shares;
         pass.run(|_| true);
         pass.plan
     }

@@ -9,6 +9,7 @@ use drover_model::{Job, JobId, JobState, NodeName, PreemptMode, TimeLimit, Times
 use super::closures::{Access, Closures};
 use super::lane::{Claim, INDEFINITE, Lane, NEVER, Span};
 use super::request::{Opening, Request, span_of};
+use super::vacancies::Vacancies;
 use super::{Occupants, Offer, Portion, Stock};
 use crate::Cluster;
 
@@ -16,6 +17,7 @@ pub struct Calendar<'a> {
     cluster: &'a Cluster,
     /// In name order, as they are now.
     pub nodes: Vec<Offer<'a>>,
+    vacancies: Vacancies,
     /// How many of each licence are free now. A licence is planned as a node that has only cores.
     licences: Vec<Stock>,
     /// One for each node, and then one for each licence.
@@ -59,6 +61,7 @@ impl<'a> Calendar<'a> {
             booked_nodes: Vec::new(),
             closures: Closures::new(cluster, &nodes),
             free_cpus: nodes.iter().map(|node| cpus(node, node.free.cores)).sum(),
+            vacancies: Vacancies::among(&nodes),
             nodes,
             effort: Cell::new(0),
         }
@@ -218,7 +221,7 @@ impl<'a> Calendar<'a> {
         for &(position, free) in &frees {
             self.nodes[position].free = self.node_during(position, job, span).free.least(free);
         }
-        let portions = self.place_among(&self.nodes, request, opening, span);
+        let portions = self.place_in(&self.nodes, &self.vacancies, request, opening, span);
         frees.into_iter().for_each(|(position, free)| self.nodes[position].free = free);
         portions
     }
@@ -231,9 +234,20 @@ impl<'a> Calendar<'a> {
         opening: &Opening<'_>,
         span: Span,
     ) -> Option<Vec<Portion>> {
+        self.place_in(nodes, &Vacancies::among(nodes), request, opening, span)
+    }
+
+    fn place_in(
+        &self,
+        nodes: &[Offer<'_>],
+        vacancies: &Vacancies,
+        request: &Request<'_>,
+        opening: &Opening<'_>,
+        span: Span,
+    ) -> Option<Vec<Portion>> {
         self.spend(nodes.len());
         let access = self.closures.access(request.job, span)?;
-        request.shape.place(nodes, opening.rules, |position| {
+        request.shape.place_in(nodes, vacancies, opening.rules, |position| {
             let node = &nodes[position];
             node.takes_work
                 && opening.includes(node)
@@ -340,6 +354,7 @@ impl<'a> Calendar<'a> {
         let node = &mut self.nodes[position];
         self.free_cpus -= cpus(node, cores.min(node.free.cores));
         take(node);
+        self.vacancies.update(position, node);
     }
 
     pub fn book(&mut self, job: &Job, slot: &Slot) {

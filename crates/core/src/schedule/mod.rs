@@ -25,6 +25,7 @@ mod resume;
 mod shape;
 mod standing;
 mod stock;
+mod vacancies;
 mod victims;
 mod waiting;
 

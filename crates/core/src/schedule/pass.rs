@@ -57,6 +57,8 @@ pub struct Pass<'a> {
     overdue: Option<JobId>,
     reasons_worked_out: usize,
     effort_on_starts: usize,
+    /// How many more shares of nodes may be given out.
+    pub(super) shares_left: usize,
 }
 
 /// How much less than its limit a job may be given.
@@ -92,6 +94,7 @@ impl<'a> Pass<'a> {
             overdue: None,
             reasons_worked_out: 0,
             effort_on_starts: 0,
+            shares_left: usize::MAX,
         }
     }
 
@@ -112,12 +115,15 @@ impl<'a> Pass<'a> {
             }
             let is_served = can_preempt || self.keeps_booking(candidate.job);
             let is_deciding = self.purpose == Purpose::Decide;
-            if is_deciding && !can_preempt && self.calendar.free_cpus == 0 {
+            let is_in_order = self.cluster.settings.scheduling.policy == SchedulingPolicy::InOrder;
+            let is_all_kept = is_in_order && self.lines.want_every_node();
+            if is_deciding && !can_preempt && (self.calendar.free_cpus == 0 || is_all_kept) {
                 looked_at_without_room += 1;
             }
             let is_pointless = looked_at_without_room > REASONS_WORKED_OUT
                 || (looked_at_without_room > 1 && !is_served && self.lines.want_every_node());
             if is_pointless || self.is_exhausted() {
+                self.plan.is_saturated = is_pointless && !self.standings.differ();
                 break;
             }
             if behind.len() >= FRONT {
@@ -151,7 +157,7 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn is_exhausted(&self) -> bool {
-        self.calendar.effort() - self.effort_on_starts > EFFORT_IN_VAIN
+        self.plan.is_partial || self.calendar.effort() - self.effort_on_starts > EFFORT_IN_VAIN
     }
 
     fn serve(&mut self, request: &Request<'a>) {
@@ -251,6 +257,10 @@ impl<'a> Pass<'a> {
         shortening: Shortening,
     ) -> Result<(), Option<WaitReason>> {
         while self.tasks_left(request.job) > 0 {
+            if self.shares_left == 0 {
+                self.plan.is_partial = true;
+                break;
+            }
             let effort = self.calendar.effort();
             let (opening, start) = self.start_now(request, shortening)?;
             self.effort_on_starts += self.calendar.effort() - effort;
@@ -262,6 +272,7 @@ impl<'a> Pass<'a> {
                 Span { from: self.cluster.now, until },
             );
             self.provide(request.job, opening, &start.portions);
+            self.shares_left = self.shares_left.saturating_sub(start.portions.len());
             self.plan.starts.push(start);
         }
         Ok(())
@@ -389,7 +400,9 @@ impl<'a> Pass<'a> {
 
     /// A job that preemption suspended comes before the waiting jobs of its own standing.
     fn resume_down_to(&mut self, standing: Standing) {
-        while let Some((_, job)) = self.suspended.pop_if(|(own, _)| *own >= standing) {
+        while !self.plan.is_partial
+            && let Some((_, job)) = self.suspended.pop_if(|(own, _)| *own >= standing)
+        {
             let now = self.cluster.now;
             let left = job.time_limit.seconds().map(|own| own.saturating_sub(job.elapsed(now)));
             let span = span_of(now, left.map_or(TimeLimit::Unlimited, TimeLimit::Seconds));

@@ -6,6 +6,7 @@ use drover_model::{Exclusive, Needs, NetworkTable, NodeName};
 
 use super::compact::is_within_bound;
 use super::constraint::Test;
+use super::vacancies::Vacancies;
 use super::{GpuNeed, Offer, Rules, Shape, Stock};
 use crate::switch::{choices, wanted};
 
@@ -35,13 +36,24 @@ impl Shape<'_> {
         rules: Rules,
         open: impl Fn(usize) -> bool,
     ) -> Option<Vec<Portion>> {
+        self.place_in(offers, &Vacancies::among(offers), rules, open)
+    }
+
+    /// `vacancies` may also name nodes that have no free core.
+    pub(super) fn place_in(
+        &self,
+        offers: &[Offer<'_>],
+        vacancies: &Vacancies,
+        rules: Rules,
+        open: impl Fn(usize) -> bool,
+    ) -> Option<Vec<Portion>> {
         let Some(network) = wanted(self.request) else {
-            return self.place_tasks(offers, rules, open);
+            return self.place_tasks(offers, vacancies, rules, open);
         };
         let rules = Rules { max_nodes: rules.max_nodes.min(NetworkTable::MOST_MEMBERS), ..rules };
         choices(network, offers).iter().find_map(|rails| {
             let open = |position: usize| rails.are_free_on(&offers[position]) && open(position);
-            let mut portions = self.place_tasks(offers, rules, open)?;
+            let mut portions = self.place_tasks(offers, vacancies, rules, open)?;
             for portion in &mut portions {
                 let position = offers.binary_search_by(|node| node.name.cmp(&portion.node)).ok()?;
                 for place in rails.among(offers[position].adapters)? {
@@ -55,35 +67,13 @@ impl Shape<'_> {
     fn place_tasks(
         &self,
         offers: &[Offer<'_>],
+        vacancies: &Vacancies,
         rules: Rules,
         open: impl Fn(usize) -> bool,
     ) -> Option<Vec<Portion>> {
-        let usable = offers.iter().enumerate().filter(|&(position, node)| {
-            node.free.cores > 0 && open(position) && self.may_use(node)
-        });
-        let fits = usable.map(|(position, node)| Fit {
-            position,
-            node,
-            capacity: self.capacity(node, rules),
-            gpus: self.gpu_capacity(node, rules),
-        });
-        let mut fits: Vec<Fit<'_>> = fits.filter(|fit| fit.capacity > 0).collect();
-        // A job that needs no GPU must not take the CPUs that go with one while there are others.
-        fits.sort_by_key(|fit| (fit.node.weight, !fit.node.gpu_kinds.is_empty()));
-        let preferred = || {
-            let preferred: Vec<_> = fits
-                .iter()
-                .copied()
-                .filter(|fit| self.preference.allows(fit.node.features))
-                .collect();
-            self.choose_alike(&preferred, rules)
-        };
-        let mut chosen = self
-            .request
-            .prefer
-            .as_ref()
-            .and_then(|_| preferred())
-            .or_else(|| self.choose_alike(&fits, rules))?;
+        let usable = vacancies.positions().filter(|&own| offers[own].free.cores > 0 && open(own));
+        let fits = usable.filter_map(|position| self.fit(position, &offers[position], rules));
+        let mut chosen = self.choose_among(fits, rules)?;
         chosen.sort_by_key(|fit| fit.position);
         if !self.layout.is_empty() {
             let shares = self.layout.iter().zip(&chosen);
@@ -105,6 +95,67 @@ impl Shape<'_> {
             .zip(counts)
             .map(|(fit, (tasks, gpus))| self.portion(fit.node, tasks, gpus, rules))
             .collect()
+    }
+
+    fn fit<'a>(&self, position: usize, node: &'a Offer<'a>, rules: Rules) -> Option<Fit<'a>> {
+        let capacity = if self.may_use(node) { self.capacity(node, rules) } else { 0 };
+        (capacity > 0).then(|| Fit {
+            position,
+            node,
+            capacity,
+            gpus: self.gpu_capacity(node, rules),
+        })
+    }
+
+    /// Whether the job wants one node, and no more of it than room.
+    fn takes_any_one_node(&self, rules: Rules) -> bool {
+        self.min_nodes == 1
+            && self.wanted_nodes().min(self.max_nodes).min(rules.max_nodes) == 1
+            && self.required.is_empty()
+            && self.layout.is_empty()
+            && self.constraint.alike.is_empty()
+            && self.constraint.counted.is_empty()
+            && self.request.prefer.is_none()
+            && !self.request.contiguous
+    }
+
+    fn is_enough(&self, fit: &Fit<'_>) -> bool {
+        fit.capacity >= self.tasks.unwrap_or(0)
+            && fit.gpus >= self.gpus.as_ref().and_then(GpuNeed::total).unwrap_or(0)
+    }
+
+    /// True if this node alone proves that the job can be placed. False proves nothing.
+    pub(super) fn is_content_with(&self, node: &Offer<'_>, rules: Rules) -> bool {
+        self.takes_any_one_node(rules)
+            && wanted(self.request).is_none()
+            && self.fit(0, node, rules).is_some_and(|fit| self.is_enough(&fit))
+    }
+
+    fn choose_among<'a>(
+        &self,
+        mut unread: impl Iterator<Item = Fit<'a>>,
+        rules: Rules,
+    ) -> Option<Vec<Fit<'a>>> {
+        let mut fits = Vec::new();
+        // `choose` would pick this node too, but only after every other had been read.
+        if self.takes_any_one_node(rules)
+            && let Some(fit) =
+                unread.by_ref().inspect(|fit| fits.push(*fit)).find(|fit| self.is_enough(fit))
+            && fit.node.weight == fits[0].node.weight
+        {
+            return Some(vec![fit]);
+        }
+        fits.extend(unread);
+        let preferred = || {
+            let preferred: Vec<_> = fits
+                .iter()
+                .copied()
+                .filter(|fit| self.preference.allows(fit.node.features))
+                .collect();
+            self.choose_alike(&preferred, rules)
+        };
+        let preferred = self.request.prefer.as_ref().and_then(|_| preferred());
+        preferred.or_else(|| self.choose_alike(&fits, rules))
     }
 
     /// What the job needs at least, if these nodes can give it.

@@ -23,6 +23,10 @@ pub struct Plan {
     pub is_congested: bool,
     /// When time alone may let a job start.
     pub revisit: Option<Timestamp>,
+    /// The pass stopped at its bound on starts, and says nothing of the jobs that are left.
+    pub is_partial: bool,
+    /// The pass stopped early because no CPU is to be had, and no job can preempt.
+    pub is_saturated: bool,
 }
 
 pub struct Start {

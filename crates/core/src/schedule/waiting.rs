@@ -177,9 +177,9 @@ impl<'a> Pass<'a> {
 
     /// What would keep the job waiting even if it were the only one, or else `Resources`.
     fn obstacle(&mut self, request: &Request<'_>) -> WaitReason {
-        let (job, now, idle) = (request.job, self.cluster.now, self.idle_nodes());
+        let (job, now) = (request.job, self.cluster.now);
         let span = |opening: &Opening<'_>| span_of(now, request.least_limit(opening));
-        if let Some(reason) = self.lasting_obstacle(request, &idle) {
+        if let Some(reason) = self.lasting_obstacle(request) {
             return reason;
         }
         let calendar = &self.calendar;
@@ -188,9 +188,10 @@ impl<'a> Pass<'a> {
             request.openings.iter().find_map(place).is_some()
         };
         let first = &request.openings[0];
-        if !calendar.closures.is_empty() && !fits(&idle) {
+        if !calendar.closures.is_empty() && !fits(&self.idle_nodes()) {
             let closed = calendar.closures.access(job, span(first)).and_then(|access| {
-                let usable = (0..idle.len()).filter(|&position| request.could_use(&idle[position]));
+                let nodes = &calendar.nodes;
+                let usable = (0..nodes.len()).filter(|&own| request.could_use(&nodes[own]));
                 usable
                     .filter_map(|own| access.closed_by(own))
                     .max_by_key(|own| own.is_maintenance)
@@ -219,11 +220,21 @@ impl<'a> Pass<'a> {
     }
 
     /// One that the end of no job or reservation will remove.
-    fn lasting_obstacle(&self, request: &Request<'_>, idle: &[Offer<'_>]) -> Option<WaitReason> {
+    fn lasting_obstacle(&self, request: &Request<'_>) -> Option<WaitReason> {
         let Some(access) = self.calendar.closures.access_at_any_time(request.job) else {
             return request.job.spec.reservation.clone().map(WaitReason::Reservation);
         };
-        self.calendar.spend(idle.len());
+        self.calendar.spend(self.calendar.nodes.len());
+        let would_do = |(position, node): (usize, &Offer<'_>)| {
+            let suits = |own: &Opening<'_>| {
+                own.includes(node) && request.shape.is_content_with(&node.idle(), own.rules)
+            };
+            node.takes_work && access.allows(position) && request.openings.iter().any(suits)
+        };
+        if self.calendar.nodes.iter().enumerate().any(would_do) {
+            return None;
+        }
+        let idle = &self.idle_nodes();
         let is_possible = |even_if_out: bool| {
             request.openings.iter().any(|opening| {
                 let is_open = |position: usize| {

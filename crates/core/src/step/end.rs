@@ -62,9 +62,7 @@ impl Cluster {
         node: &NodeName,
         problem: Option<PartProblem>,
     ) {
-        let is_open = |step: &&Step| {
-            step.parts.iter().any(|part| part.node == *node && part.result.is_none())
-        };
+        let is_open = |step: &&Step| open_part(step, node).is_some();
         for key in self.steps.of_run(run).filter(is_open).map(|step| step.key).collect::<Vec<_>>() {
             self.record_part(
                 node,
@@ -75,10 +73,9 @@ impl Cluster {
     }
 
     fn record_part(&mut self, node: &NodeName, key: StepKey, result: PartResult) {
-        let open_part = |step: &Step| {
-            step.parts.iter().position(|part| part.node == *node && part.result.is_none())
+        let Some(position) = self.steps.get(key).and_then(|step| open_part(step, node)) else {
+            return;
         };
-        let Some(position) = self.steps.get(key).and_then(open_part) else { return };
         let Some(mut step) = self.steps.take(key) else { return };
         // The other tasks would wait for ever for those that are not there.
         let fatal = match &result.problem {
@@ -92,7 +89,8 @@ impl Cluster {
         let ends_job = fatal.clone().filter(|_| result.lacked_network && step.network.is_none());
         self.return_windows(key.into(), node);
         step.parts[position].result = Some(result);
-        if step.parts.iter().all(|part| part.result.is_some()) {
+        // From the back, since nodes tend to end in the order in which they were launched.
+        if step.parts.iter().rev().all(|part| part.result.is_some()) {
             self.finish_step(step, node);
         } else {
             self.steps.put(step);
@@ -142,6 +140,12 @@ impl Cluster {
             self.end_with_step(id, ending, ended, told);
         }
     }
+}
+
+/// The position of the node's part, if that has no result yet.
+pub(super) fn open_part(step: &Step, node: &NodeName) -> Option<usize> {
+    let position = step.parts.binary_search_by(|part| part.node.cmp(node)).ok()?;
+    step.parts[position].result.is_none().then_some(position)
 }
 
 fn results(step: &Step) -> impl Iterator<Item = (&NodeName, &PartResult)> {

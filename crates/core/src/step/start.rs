@@ -1,6 +1,7 @@
 //! Starting steps.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use drover_model::limits::LABEL_BYTES;
 use drover_model::{
@@ -9,6 +10,7 @@ use drover_model::{
     StepPart, StepSpec, TimeLimit, file_pattern,
 };
 
+use super::end::open_part;
 use super::gpus;
 use super::layout::Layout;
 use crate::checkpoint::with_present_names;
@@ -177,8 +179,9 @@ impl Cluster {
 
     fn launch(&mut self, step: Step) {
         let job = &self.jobs[step.key.run.job];
+        let records = Arc::new((job.clone(), step.clone()));
         for (node_id, part) in (0..).zip(&step.parts) {
-            self.outbox.command(&part.node, launch_command(job, &step, node_id));
+            self.outbox.command(&part.node, launch_command(Arc::clone(&records), node_id));
         }
         self.steps.put(step);
     }
@@ -190,16 +193,12 @@ impl Cluster {
         known: &BTreeSet<StepKey>,
     ) {
         for step in self.steps.of_run(run) {
-            let Some(node_id) =
-                step.parts.iter().position(|part| part.node == *node && part.result.is_none())
-            else {
-                continue;
-            };
+            let Some(node_id) = open_part(step, node) else { continue };
             if let Some(why) = step.stopping.clone() {
                 self.outbox.command(node, NodeCommand::EndStep { step: step.key, why });
             } else if !known.contains(&step.key) {
-                self.outbox
-                    .command(node, launch_command(&self.jobs[run.job], step, node_id as u32));
+                let records = Arc::new((self.jobs[run.job].clone(), step.clone()));
+                self.outbox.command(node, launch_command(records, node_id as u32));
             }
         }
     }
@@ -228,13 +227,8 @@ pub fn node_ends_run(job: &Job, step: &Step) -> bool {
     is_whole_job(job, step.key.step) && step.parts.len() == 1
 }
 
-fn launch_command(job: &Job, step: &Step, node_id: u32) -> NodeCommand {
-    NodeCommand::Launch {
-        job: Box::new(job.clone()),
-        step: Box::new(step.clone()),
-        node_id,
-        ends_run: node_ends_run(job, step),
-    }
+fn launch_command(records: Arc<(Job, Step)>, node_id: u32) -> NodeCommand {
+    NodeCommand::Launch { ends_run: node_ends_run(&records.0, &records.1), records, node_id }
 }
 
 fn batch_step(job: &Job) -> StepSpec {

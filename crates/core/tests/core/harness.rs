@@ -409,7 +409,8 @@ impl TestNode {
     fn obey(&mut self, command: &NodeCommand) {
         match *command {
             _ if !self.connected => {}
-            NodeCommand::Launch { ref step, ends_run, .. } => {
+            NodeCommand::Launch { ref records, ends_run, .. } => {
+                let step = &records.1;
                 assert!(self.launched.insert(step.key), "step {} was launched twice", step.key);
                 self.runs.insert(step.key.run);
                 if self.cleared.contains(&step.key.run) {

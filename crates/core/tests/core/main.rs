@@ -10,6 +10,7 @@ mod dependencies;
 mod gpus;
 mod harness;
 mod invariants;
+mod large_clusters;
 mod leases;
 mod lifecycle;
 mod limits;

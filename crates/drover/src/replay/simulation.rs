@@ -184,7 +184,9 @@ impl Simulation<'_> {
             }
             for effect in outbox.effects {
                 match effect {
-                    Effect::Node(_, NodeCommand::Launch { step, .. }) => self.launch(step.key.run),
+                    Effect::Node(_, NodeCommand::Launch { records, .. }) => {
+                        self.launch(records.1.key.run)
+                    }
                     Effect::Node(_, NodeCommand::EndRun { run, .. })
                         if self.attempts.get(&run.job).is_some_and(|own| own.run == run) =>
                     {

@@ -49,6 +49,22 @@ fn an_id_is_not_reused_once_its_job_has_left_the_queue() {
     assert!(highest < after_kill && after_kill < cluster.submit("--hold --wrap true"));
 }
 
+#[test]
+fn a_dependency_on_an_array_that_has_left_the_queue_still_knows_of_its_one_failure() {
+    let cluster = Cluster::configured("min_job_age = 0");
+    let array = cluster.submit("--array=1-5 --wrap '[ $SLURM_ARRAY_TASK_ID != 3 ]'");
+    cluster.await_output("squeue -h -t all | wc -l", "0");
+    let after = |event, state| {
+        let options = format!("--kill-on-invalid-dep=yes -d {event}:{array} --wrap true");
+        cluster
+            .await_output(&format!("sacct -nXP -j {} -o State", cluster.submit(&options)), state);
+    };
+    for event in ["after", "afterany", "afternotok"] {
+        after(event, "COMPLETED");
+    }
+    after("afterok", "CANCELLED");
+}
+
 /// One job and one attached step end while the daemons are dead, and others after their return.
 fn work_carries_on_through_the_death_of(daemons: &[&str]) {
     let cluster = Cluster::start();

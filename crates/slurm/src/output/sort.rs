@@ -23,9 +23,10 @@ impl<R> Order<R> {
     }
 
     /// Records that tie keep their order. Each key is read once.
-    pub fn sorted(&self, records: Vec<R>, context: &Context) -> Vec<R> {
+    pub fn sorted(&self, records: Vec<R>, context: &Context) -> impl Iterator<Item = R> + use<R> {
         let read = |record| self.keys.iter().map(move |(field, _)| (field.read)(record, context));
-        let values: Vec<_> = records.iter().flat_map(read).collect();
+        let mut values = Vec::with_capacity(records.len() * self.keys.len());
+        values.extend(records.iter().flat_map(read));
         let of = |position: usize| &values[position * self.keys.len()..];
         let mut positions: Vec<usize> = (0..records.len()).collect();
         positions.sort_by(|&left, &right| {
@@ -40,6 +41,6 @@ impl<R> Order<R> {
         });
         drop(values);
         let mut records: Vec<Option<R>> = records.into_iter().map(Some).collect();
-        positions.into_iter().filter_map(|position| records[position].take()).collect()
+        positions.into_iter().filter_map(move |position| records[position].take())
     }
 }

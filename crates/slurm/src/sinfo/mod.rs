@@ -36,7 +36,8 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8, Failure> {
         let mut context = view.context();
         context.cluster.clone_from(&cluster.settings.cluster_name);
         let partitions = partition::groups(&cluster);
-        let groups = order.sorted(group(partitions.clone(), &settings, &shown, &context), &context);
+        let groups = group(partitions.clone(), &settings, &shown, &context);
+        let groups: Vec<_> = order.sorted(groups, &context).collect();
         match (settings.reservations, view.json) {
             (true, is_json) => {
                 context.durations = output::DurationStyle::Full;

@@ -62,7 +62,7 @@ fn list_jobs(settings: Settings) -> Result<u8, Failure> {
         }
         jobs.sort_by_cached_key(job_facts::id_rank);
         let context = listing.context();
-        let jobs = listing.order.sorted(jobs, &context).into_iter();
+        let jobs = listing.order.sorted(jobs, &context);
         if settings.each_task {
             listing.write(out, "jobs", jobs.flat_map(job_facts::each_task), &context)
         } else {
@@ -85,7 +85,7 @@ fn list_steps(settings: Settings) -> Result<u8, Failure> {
         let steps = selection.list(client, None, true)?.into_iter().flat_map(JobStep::all_of);
         let context = listing.context();
         let steps = listing.order.sorted(steps.filter(wanted).collect(), &context);
-        listing.write(out, "steps", steps.into_iter(), &context)
+        listing.write(out, "steps", steps, &context)
     })
 }
 

@@ -1,0 +1,105 @@
+//! Turning what the core wants done into messages for agents.
+
+use std::sync::Arc;
+
+use drover_core::{Effect, NodeCommand};
+use drover_model::{Job, Mpi, NodeName, Step, StepKey};
+use drover_wire::agent::{Launch, Order, ToAgent};
+use drover_wire::checkpoint::CheckpointOrder;
+use drover_wire::wide::{WIDE_STEP_NODES, WideLaunch};
+
+use crate::engine::Engine;
+
+/// The last wide step, whose other nodes come next.
+type Packed = Option<(StepKey, WideLaunch)>;
+
+/// Forgetting a run forgets its steps.
+fn is_covered(node: &NodeName, command: &NodeCommand, next: Option<&Effect>) -> bool {
+    matches!(
+        (command, next),
+        (NodeCommand::ForgetStep(step), Some(Effect::Node(same, NodeCommand::ForgetRun(run))))
+            if step.run == *run && same == node
+    )
+}
+
+impl Engine {
+    /// Every message is ready before the first is sent, so an agent gets its own in one write.
+    pub fn carry_out(&mut self, effects: Vec<Effect>) {
+        let (mut messages, mut packed) = (Vec::with_capacity(effects.len()), None);
+        let mut effects = effects.into_iter().peekable();
+        while let Some(effect) = effects.next() {
+            match effect {
+                Effect::Node(node, command) if is_covered(&node, &command, effects.peek()) => {}
+                Effect::Node(node, command) => messages
+                    .extend(self.message_for(command, &mut packed).map(|message| (node, message))),
+                Effect::Mail { job, event } => {
+                    self.mailer.send(self.cluster.settings(), &job, event, self.now)
+                }
+            }
+        }
+        messages.into_iter().for_each(|(node, message)| self.agents.send(&node, message));
+    }
+
+    fn launch(
+        &mut self,
+        records: Arc<(Job, Step)>,
+        node_id: u32,
+        ends_run: bool,
+    ) -> Option<Launch> {
+        let (job, step) = Arc::unwrap_or_clone(records);
+        let payload = match self.payloads.load(&self.store, step.payload) {
+            Ok(Some(payload)) => payload,
+            missing => {
+                let cause =
+                    missing.err().map_or("it is gone".to_owned(), |error| error.to_string());
+                tracing::error!(
+                    "cannot read the program of step {} from the store: {cause}",
+                    step.key
+                );
+                return None;
+            }
+        };
+        let parts = step.parts.iter().filter(|_| step.spec.mpi != Mpi::None);
+        let peers = parts.map(|part| self.agents.address_of(&part.node)).collect();
+        let secret = self.step_secret(step.key);
+        Some(Launch { job, step, node_id, payload, secret, ends_run, peers })
+    }
+
+    fn message_for(&mut self, command: NodeCommand, packed: &mut Packed) -> Option<ToAgent> {
+        let order = match command {
+            NodeCommand::Launch { records, node_id, ends_run }
+                if records.1.parts.len() >= WIDE_STEP_NODES =>
+            {
+                let key = records.1.key;
+                if packed.as_ref().is_none_or(|(last, _)| *last != key) {
+                    let launch = WideLaunch::pack(&self.launch(records, node_id, ends_run)?)
+                        .inspect_err(|error| tracing::error!("cannot launch step {key}: {error}"));
+                    *packed = Some((key, launch.ok()?));
+                }
+                let launch = packed.as_ref()?.1.for_node(node_id);
+                return Some(ToAgent::WideLaunch { epoch: self.epoch, launch });
+            }
+            NodeCommand::Launch { records, node_id, ends_run } => {
+                Order::Launch(Box::new(self.launch(records, node_id, ends_run)?))
+            }
+            NodeCommand::Signal { run, signal, target } => Order::Signal { run, signal, target },
+            NodeCommand::Notify { run, text } => Order::Notify { run, text },
+            NodeCommand::EndStep { step, why } => Order::EndStep { step, why },
+            NodeCommand::EndRun { run, why } => {
+                let has_epilog = self.cluster.settings().scripts.epilog.is_some();
+                let job = has_epilog.then(|| self.find_attempt(run).ok()).flatten().map(Box::new);
+                Order::EndRun { run, why, job }
+            }
+            NodeCommand::GrantLease { clock, seconds } => Order::GrantLease { clock, seconds },
+            NodeCommand::Checkpoint { run, number, directory, command } => {
+                let task = crate::checkpoints::task_of(command);
+                Order::Checkpoint(Box::new(CheckpointOrder { run, number, directory, task }))
+            }
+            NodeCommand::LiftLease => Order::LiftLease,
+            NodeCommand::SetSuspended { run, suspended } => Order::SetSuspended { run, suspended },
+            NodeCommand::ForgetStep(step) => Order::ForgetStep(step),
+            NodeCommand::ForgetRun(run) => Order::ForgetRun(run),
+        };
+        Some(ToAgent::Order { epoch: self.epoch, order })
+    }
+}
