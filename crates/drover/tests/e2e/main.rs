@@ -32,6 +32,7 @@ mod querying;
 mod reload;
 mod reservations;
 mod resources;
+mod scale;
 mod scheduling;
 mod site_scripts;
 mod steps;
