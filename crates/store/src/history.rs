@@ -38,7 +38,7 @@ impl Store {
         let found = self.search(filter, window, after.is_none())?;
         let next = self.page(&found.ids, filter, window, with_steps, after, take)?;
         if next.is_some() {
-            self.found.set(Some(found));
+            self.keep_for_next_page(found);
         }
         Ok(next)
     }

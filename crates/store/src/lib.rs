@@ -33,8 +33,8 @@ pub struct Store {
     _lock: std::fs::File,
     epoch: i64,
     events_written: i64,
-    /// What the last search found, while there may be pages of it to come.
-    found: std::cell::Cell<Option<search::Found>>,
+    /// What the latest searches found, oldest first, while there may be pages of them to come.
+    found: std::cell::RefCell<Vec<search::Found>>,
 }
 
 #[derive(Debug, thiserror::Error)]

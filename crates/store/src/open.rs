@@ -46,7 +46,7 @@ impl Store {
                 _lock: lock,
                 epoch: 0,
                 events_written: 0,
-                found: None.into(),
+                found: Vec::new().into(),
             }),
             Err(Error::Sqlite(error)) => Err(opening(error.into())),
             Err(error) => Err(error),

@@ -5,6 +5,9 @@ use rusqlite::{Params, params};
 
 use crate::{Error, NOT_ENDED, Store, Window, job_number};
 
+/// So many long queries can take turns without searching again. A million jobs take 8 MB of each.
+const SEARCHES_KEPT: usize = 8;
+
 #[derive(PartialEq)]
 struct Search {
     jobs: Vec<JobRef>,
@@ -34,9 +37,9 @@ impl Store {
             // Times are compared in whole seconds.
             submitted_until: window.until.map_or(i64::MAX, |until| until.0.saturating_add(1000)),
         };
-        match self.found.take() {
-            Some(found) if found.search == search && !is_first_page => return Ok(found),
-            other => self.found.set(other.filter(|found| found.search != search)),
+        let kept = self.found.borrow_mut().extract_if(.., |own| own.search == search).next();
+        if let Some(found) = kept.filter(|_| !is_first_page) {
+            return Ok(found);
         }
         let mut ids = match search.jobs.is_empty() {
             true => self.ids_by_time(&search)?,
@@ -45,6 +48,14 @@ impl Store {
         ids.sort_unstable();
         ids.dedup();
         Ok(Found { search, ids })
+    }
+
+    pub(crate) fn keep_for_next_page(&self, found: Found) {
+        let mut kept = self.found.borrow_mut();
+        if kept.len() == SEARCHES_KEPT {
+            kept.remove(0);
+        }
+        kept.push(found);
     }
 
     fn ids_by_time(&self, search: &Search) -> Result<Vec<i64>, Error> {
