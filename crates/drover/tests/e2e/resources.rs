@@ -68,7 +68,8 @@ fn the_peak_of_a_task_is_its_own_and_not_its_supervisors() {
     cluster.output(&format!("{{ echo '#!/bin/sh'; echo exit; {padding}; }} >long.sh"));
     let small = cluster.submit("long.sh");
     assert_eq!(cluster.finish(small, "State"), "COMPLETED");
-    cluster.output("srun -n2 ./hold 200 true");
+    // With no fork: a sample that meets one counts the shared pages for parent and child.
+    cluster.output("srun -n2 perl -e 'vec($held, (200 << 20) - 1, 8) = 1'");
     let peaks = [format!("{small}.batch"), format!("{}.0", small + 1)];
     let peaks = peaks.map(|step| peak_megabytes(&cluster, &step));
     assert!(peaks[0] < 8 && (200..230).contains(&peaks[1]), "{peaks:?}");
