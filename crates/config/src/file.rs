@@ -34,6 +34,9 @@ pub struct File {
     lease: Option<Period>,
     #[serde(alias = "licenses")]
     licences: Option<crate::licences::Licences>,
+    /// The PostgreSQL database that holds the queue and its history, as a `postgres://` URL.
+    /// Default: SQLite, in a file on the controller's host.
+    store: Option<Spanned<crate::values::Store>>,
     checkpoint_dir: Option<Directory>,
     prolog: Option<Program>,
     epilog: Option<Program>,
@@ -111,6 +114,7 @@ impl File {
             controller: self.controller.as_ref().map(|address| address.get_ref().0.clone()),
             state_dir: directory(&self.state_dir, defaults.state_dir),
             run_dir: directory(&self.run_dir, defaults.run_dir),
+            store: self.store.as_ref().map(|url| url.get_ref().0.clone()),
             agent_port: self
                 .agent_port
                 .as_ref()
@@ -146,6 +150,11 @@ impl File {
     /// The agent's keys are left to the agent, which reads them when it starts.
     pub fn refuse_moving_controller(&self, running: &Host) -> Result<(), Mistake> {
         let new = self.host();
+        if new.store != running.store {
+            let place = self.store.as_ref().map(Spanned::span).unwrap_or_default();
+            let problem = "store cannot change while the controller runs; put it back, or stop the controller and run `drover store copy`";
+            return Err(Mistake { place, problem: problem.to_owned() });
+        }
         let moved = [
             new.controller != running.controller,
             new.state_dir != running.state_dir,

@@ -12,6 +12,8 @@ pub struct Host {
     pub controller: Option<HostAndPort>,
     pub state_dir: PathBuf,
     pub run_dir: PathBuf,
+    /// None is SQLite, in a file under `state_dir`.
+    pub store: Option<crate::StoreUrl>,
     /// 0 takes any free one.
     pub agent_port: u16,
     /// None detects it.
@@ -27,6 +29,7 @@ impl Default for Host {
             controller: None,
             state_dir: drover_model::site::STATE_DIR.into(),
             run_dir: drover_model::site::RUN_DIR.into(),
+            store: None,
             agent_port: AGENT_PORT,
             cpus: None,
             memory_mb: None,

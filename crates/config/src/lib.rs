@@ -8,6 +8,7 @@ mod host;
 mod licences;
 mod priority;
 mod scheduling;
+mod store;
 mod switches;
 mod traffic;
 mod values;
@@ -17,6 +18,7 @@ use std::ops::Range;
 use drover_model::{Escaped, NodeName, Settings};
 
 pub use host::{CONTROLLER_PORT, Host, HostAndPort};
+pub use store::StoreUrl;
 pub use values::parse_memory;
 
 pub const LONGEST_FILE: usize = 1 << 20;
@@ -74,7 +76,9 @@ impl Config {
             let mut error = at(error.span().unwrap_or_default().start, error.message().to_owned());
             // Quoting shows what an editor hides, such as a no-break space pasted from a page.
             let line = text.lines().nth(error.line - 1).unwrap_or_default();
-            error.problem += &format!(", in {:?}", line.chars().take(80).collect::<String>());
+            if !store::may_hold_password(line) {
+                error.problem += &format!(", in {:?}", line.chars().take(80).collect::<String>());
+            }
             error
         })?;
         let host = file.host();

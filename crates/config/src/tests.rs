@@ -124,3 +124,21 @@ fn every_mistake_names_its_line_and_cause() {
         assert!(error.line == line && error.problem.contains(cause), "{cause}, {line}: {error}");
     }
 }
+
+#[test]
+fn a_mistake_around_the_store_never_shows_its_password() {
+    let url = "postgres://ann:Secret@db/jobs";
+    let good = Config::parse(format!("store = '{url}'").as_bytes(), None).unwrap();
+    assert_eq!(good.host.store.as_ref().unwrap().expose(), url);
+    assert!(!format!("{good:?}").contains("Secret"));
+    for line in [
+        format!("store = {url}"),
+        format!("stor = '{url}'"),
+        format!("store = ['{url}']"),
+        format!("[priority]\nstore = '{url}'"),
+        "store = 'ann:Secret@db'".to_owned(),
+    ] {
+        let said = parse(&line).unwrap_err().to_string();
+        assert!(!said.contains("Secret"), "{said}");
+    }
+}

@@ -88,6 +88,7 @@ scalars! {
         false => Err(format!("{text:?} is not an absolute path, or has a colon, which PATH cannot hold")),
     };
     Address(HostAndPort) = crate::host::parse_address;
+    Store(crate::StoreUrl) = str::parse;
     Port(u16) = |text| text.parse().map_err(|_| "write a port, from 0 to 65535".to_owned());
     /// Shorter, and it would lapse between two renewals.
     Lifetime(u32) = |text| match wait(text)? {

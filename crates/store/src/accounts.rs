@@ -1,32 +1,33 @@
 //! The accounts, and what ended jobs were charged.
 
 use drover_model::{Accounts, Charged, Spent};
-use rusqlite::{Transaction, params};
 
+use crate::sql::{Batch, values};
 use crate::{Commit, Error, Store, encode};
 
 impl Store {
     pub(crate) fn accounts(&self) -> Result<(Accounts, Vec<Charged>), Error> {
-        let accounts = self.records("SELECT record FROM accounts", [])?.pop().unwrap_or_default();
-        Ok((accounts, self.records("SELECT record FROM charges", [])?))
+        let accounts = self.records("SELECT record FROM accounts", values![])?.pop();
+        Ok((accounts.unwrap_or_default(), self.records("SELECT record FROM charges", values![])?))
     }
 }
 
-pub fn write(transaction: &Transaction<'_>, commit: &Commit<'_>) -> rusqlite::Result<()> {
+pub fn write(batch: &mut Batch<'_>, commit: &Commit<'_>) -> Result<(), Error> {
     if let Some(accounts) = commit.accounts {
-        transaction
-            .execute("INSERT OR REPLACE INTO accounts VALUES (0, ?)", [encode(accounts)?])?;
+        batch.add(
+            "INSERT INTO accounts VALUES (0, ?1) ON CONFLICT (id) DO UPDATE SET record = ?1",
+            values![encode(accounts)?],
+        );
     }
     for charged in commit.charges {
         let subject = encode(&charged.subject)?;
         if charged.spent == Spent::default() {
-            transaction
-                .prepare_cached("DELETE FROM charges WHERE subject = ?")?
-                .execute([subject])?;
+            batch.add("DELETE FROM charges WHERE subject = ?1", values![subject]);
         } else {
-            transaction
-                .prepare_cached("INSERT OR REPLACE INTO charges VALUES (?, ?)")?
-                .execute(params![subject, encode(charged)?])?;
+            batch.add(
+                "INSERT INTO charges VALUES (?1, ?2) ON CONFLICT (subject) DO UPDATE SET record = ?2",
+                values![subject, encode(charged)?],
+            );
         }
     }
     Ok(())

@@ -2,9 +2,9 @@
 
 use drover_model::{Checkpoints, Digest, Event, Job, JobId, Node, NodeName, Step, Timestamp};
 use minicbor::Encode;
-use rusqlite::{Transaction, params};
 
-use crate::{Error, NOT_ENDED, Receipt, Store, encode, job_number, step_number};
+use crate::sql::{Batch, values};
+use crate::{Error, Receipt, Store, encode};
 
 /// Everything that one transaction changes.
 #[derive(Default)]
@@ -46,155 +46,85 @@ impl Blob {
     }
 }
 
-impl Commit<'_> {
-    fn is_empty(&self) -> bool {
-        self.jobs.is_empty()
-            && self.steps.is_empty()
-            && self.nodes.is_empty()
-            && self.removed_nodes.is_empty()
-            && self.checkpoints.is_empty()
-            && self.removed_checkpoints.is_empty()
-            && self.reservations.is_empty()
-            && self.events.is_empty()
-            && self.accounts.is_none()
-            && self.charges.is_empty()
-            && self.traffic.is_empty()
-            && self.postings.is_empty()
-            && self.forgotten.is_empty()
-            && self.receipts.is_empty()
-    }
-}
-
 impl Store {
-    /// Raises the epoch, and returns it with the cluster's secret. A new store takes `new_secret`.
-    pub fn begin_epoch(&mut self, new_secret: [u8; 32]) -> Result<(u64, [u8; 32]), Error> {
-        let transaction = self.connection.transaction()?;
-        transaction.execute(
-            "INSERT INTO cluster SELECT 0, ? WHERE NOT EXISTS (SELECT 1 FROM cluster)",
-            [new_secret],
-        )?;
-        let (epoch, secret): (i64, _) = transaction.query_row(
-            "UPDATE cluster SET epoch = epoch + 1 RETURNING epoch, secret",
-            [],
-            |row| Ok((row.get(0)?, row.get(1)?)),
-        )?;
-        transaction.commit()?;
-        self.epoch = epoch;
-        Ok((epoch.unsigned_abs(), secret))
-    }
-
-    /// On failure nothing of it is stored.
+    /// On failure nothing of it is stored, unless the failure is [`Error::Uncertain`].
     pub fn commit(&mut self, commit: &Commit<'_>) -> Result<(), Error> {
-        if commit.is_empty() {
-            return Ok(());
-        }
-        let transaction = self.connection.transaction()?;
-        write_jobs(&transaction, commit.jobs)?;
-        write_records(&transaction, commit)?;
-        let mut statement = transaction.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?)")?;
+        let mut batch = Batch::default();
+        crate::jobs::write(&mut batch, commit.jobs, commit.steps)?;
+        write_records(&mut batch, commit)?;
         for event in commit.events {
             self.events_written += 1;
-            let job = job_number(event.run.job);
-            statement.execute(params![job, self.epoch, self.events_written, encode(event)?])?;
+            let row = values![event.run.job, self.epoch, self.events_written, encode(event)?];
+            batch.add("INSERT INTO events VALUES (?1, ?2, ?3, ?4)", row);
         }
-        drop(statement);
-        write_blobs(&transaction, commit)?;
-        crate::accounts::write(&transaction, commit)?;
-        crate::reservations::write(&transaction, commit.reservations)?;
-        crate::traffic::write(&transaction, commit.traffic)?;
-        crate::postings::write(&transaction, commit.postings, commit.forgotten)?;
-        if let Some(cutoff) = commit.drop_receipts_before {
-            transaction.prepare_cached("DELETE FROM receipts WHERE at < ?")?.execute([cutoff.0])?;
-        }
-        for receipt in commit.receipts {
-            transaction
-                .prepare_cached("INSERT OR REPLACE INTO receipts VALUES (?, ?, ?, ?)")?
-                .execute(params![receipt.request, receipt.uid, receipt.at.0, receipt.reply])?;
-        }
-        Ok(transaction.commit()?)
+        write_blobs(&mut batch, commit);
+        crate::accounts::write(&mut batch, commit)?;
+        crate::traffic::write(&mut batch, commit.traffic)?;
+        crate::postings::write(&mut batch, commit.postings, commit.forgotten);
+        write_receipts(&mut batch, commit);
+        self.write(&batch).map(drop)
     }
 }
 
-/// A row that is there already keeps its entries in the indexes, unless the job has finished.
-fn write_jobs(transaction: &Transaction<'_>, jobs: &[Job]) -> rusqlite::Result<()> {
-    let mut unfinished = transaction.prepare_cached(
-        "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)
-         ON CONFLICT DO UPDATE SET record = excluded.record",
-    )?;
-    let mut finished = transaction.prepare_cached(
-        "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)
-         ON CONFLICT DO UPDATE SET record = excluded.record, ended = excluded.ended",
-    )?;
-    for job in jobs {
-        let statement = if job.is_finished() { &mut finished } else { &mut unfinished };
-        let array = job.array.as_ref().map(|part| job_number(part.array));
-        let ended =
-            job.ending().filter(|_| job.is_finished()).map_or(NOT_ENDED, |ending| ending.at.0);
-        statement.execute(params![
-            job_number(job.id),
-            job.attempt,
-            array,
-            job.array_task(),
-            job.owner.uid,
-            job.submitted.0,
-            ended,
-            encode(job)?
-        ])?;
-    }
-    Ok(())
-}
-
-fn write_records(transaction: &Transaction<'_>, commit: &Commit<'_>) -> rusqlite::Result<()> {
-    let mut statement =
-        transaction.prepare_cached("INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?, ?)")?;
-    for step in commit.steps {
-        let run = step.key.run;
-        statement.execute(params![
-            job_number(run.job),
-            run.attempt,
-            step_number(step.key.step),
-            step.ending.is_none(),
-            encode(step)?
-        ])?;
-    }
+fn write_records<'a>(batch: &mut Batch<'a>, commit: &Commit<'a>) -> Result<(), Error> {
     for record in commit.checkpoints {
-        transaction
-            .prepare_cached("INSERT OR REPLACE INTO checkpoints VALUES (?, ?)")?
-            .execute(params![job_number(record.job), encode(record)?])?;
+        batch.add(
+            "INSERT INTO checkpoints VALUES (?1, ?2) ON CONFLICT (job) DO UPDATE SET record = ?2",
+            values![record.job, encode(record)?],
+        );
     }
     for &job in commit.removed_checkpoints {
-        transaction
-            .prepare_cached("DELETE FROM checkpoints WHERE job = ?")?
-            .execute([job_number(job)])?;
+        batch.add("DELETE FROM checkpoints WHERE job = ?1", values![job]);
     }
     for name in commit.removed_nodes {
-        transaction.prepare_cached("DELETE FROM nodes WHERE name = ?")?.execute([&**name])?;
+        batch.add("DELETE FROM nodes WHERE name = ?1", values![&**name]);
     }
     for node in commit.nodes {
-        transaction
-            .prepare_cached("INSERT OR REPLACE INTO nodes VALUES (?, ?)")?
-            .execute(params![&*node.name, encode(node)?])?;
+        batch.add(
+            "INSERT INTO nodes VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET record = ?2",
+            values![&*node.name, encode(node)?],
+        );
+    }
+    for (name, record) in commit.reservations {
+        match record {
+            Some(record) => batch.add(
+                "INSERT INTO reservations VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET record = ?2",
+                values![name.as_str(), encode(record)?],
+            ),
+            None => batch.add("DELETE FROM reservations WHERE name = ?1", values![name.as_str()]),
+        }
     }
     Ok(())
 }
 
 /// New uses go in before old ones go out, so a blob that changes hands is kept.
-fn write_blobs(transaction: &Transaction<'_>, commit: &Commit<'_>) -> rusqlite::Result<()> {
+fn write_blobs<'a>(batch: &mut Batch<'a>, commit: &Commit<'a>) {
+    let mut sent = std::collections::BTreeSet::new();
+    for (_, blob) in commit.blobs.iter().filter(|(_, blob)| sent.insert(blob.digest.0)) {
+        let row = values![&blob.digest.0[..], &blob.bytes[..]];
+        batch.add("INSERT INTO blobs VALUES (?1, ?2) ON CONFLICT DO NOTHING", row);
+    }
     for (family, blob) in commit.blobs {
-        transaction
-            .prepare_cached("INSERT OR IGNORE INTO blobs VALUES (?, ?)")?
-            .execute(params![blob.digest.0, blob.bytes])?;
-        transaction
-            .prepare_cached("INSERT OR IGNORE INTO blob_uses VALUES (?, ?)")?
-            .execute(params![job_number(*family), blob.digest.0])?;
+        let row = values![*family, &blob.digest.0[..]];
+        batch.add("INSERT INTO blob_uses VALUES (?1, ?2) ON CONFLICT DO NOTHING", row);
     }
     for &family in commit.forgotten {
         let unshared = "DELETE FROM blobs WHERE digest IN (SELECT digest FROM blob_uses AS own WHERE family = ?1
-            AND NOT EXISTS (SELECT 1 FROM blob_uses WHERE digest = own.digest AND family != ?1))";
-        transaction.prepare_cached(unshared)?.execute([job_number(family)])?;
-        transaction
-            .prepare_cached("DELETE FROM blob_uses WHERE family = ?")?
-            .execute([job_number(family)])?;
+            AND (SELECT 1 FROM blob_uses WHERE digest = own.digest AND family != ?1 LIMIT 1) IS NULL)";
+        batch.add(unshared, values![family]);
+        batch.add("DELETE FROM blob_uses WHERE family = ?1", values![family]);
     }
-    Ok(())
+}
+
+fn write_receipts<'a>(batch: &mut Batch<'a>, commit: &Commit<'a>) {
+    if let Some(cutoff) = commit.drop_receipts_before {
+        batch.add("DELETE FROM receipts WHERE at < ?1", values![cutoff]);
+    }
+    for Receipt { request, uid, at, reply } in commit.receipts {
+        batch.add(
+            "INSERT INTO receipts VALUES (?1, ?2, ?3, ?4)
+             ON CONFLICT (request, uid) DO UPDATE SET at = ?3, reply = ?4",
+            values![&request[..], *uid, *at, &reply[..]],
+        );
+    }
 }

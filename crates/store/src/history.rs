@@ -1,13 +1,16 @@
 //! Accounting queries, a page at a time so that none holds up the controller for long.
 
 use drover_model::{Coverage, Job, JobFilter, JobId, RunId, StateCode, Step, StepId, Timestamp};
-use rusqlite::params;
 
-use crate::read::IS_LATEST;
-use crate::{Error, Store, decode, job_number, step_number};
+use crate::read::{IS_LATEST, JOBS_AT_ONCE};
+use crate::sql::{Value, values};
+use crate::{Error, Store, job_number, step_number};
 
 /// Jobs looked at for one page, whether or not they match.
 const JOBS_READ: usize = 4096;
+const STEPS_AT_ONCE: usize = 64;
+const STEPS_AFTER: &str =
+    "SELECT record FROM steps WHERE job = ?1 AND attempt = ?2 AND step > ?3 ORDER BY step LIMIT ?4";
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Window {
@@ -62,27 +65,31 @@ impl Store {
         let first = after.map_or(0, |(run, _)| job_number(run.job));
         let ids = &ids[ids.partition_point(|&id| id < first)..];
         let query = format!(
-            "SELECT record FROM jobs WHERE id = ? AND ended >= ? AND (? OR {IS_LATEST}) ORDER BY attempt"
+            "SELECT record FROM jobs WHERE id = ?1 AND ended >= ?2 AND (?3 OR {IS_LATEST}) ORDER BY attempt"
         );
-        let mut statement = self.connection.prepare_cached(&query)?;
-        for &id in ids.iter().take(JOBS_READ) {
-            let parameters = params![id, window.from.unwrap_or_default().0, window.all_attempts];
-            for job in statement.query_and_then(parameters, |row| decode::<Job>(row, 0))? {
-                let job = job?;
-                let (run, references) = (job.run_id(), filter.jobs.iter());
-                let named = references.map(|own| own.covers(&job)).reduce(Coverage::join);
-                let matches = after.is_none_or(|(last, _)| run > last)
-                    && properties.matches_properties(&job)
-                    && falls_in(&job, &filter.states, window);
-                let named = named.unwrap_or(Coverage::Whole);
-                let Some(job) = matches.then(|| named.narrow(&job)).flatten() else { continue };
+        let narrow = |job: Job| {
+            let named = filter.jobs.iter().map(|own| own.covers(&job)).reduce(Coverage::join);
+            let matches = after.is_none_or(|(last, _)| job.run_id() > last)
+                && properties.matches_properties(&job)
+                && falls_in(&job, &filter.states, window);
+            matches.then(|| named.unwrap_or(Coverage::Whole).narrow(&job)).flatten()
+        };
+        for ids in ids[..ids.len().min(JOBS_READ)].chunks(JOBS_AT_ONCE) {
+            let from = window.from.unwrap_or_default();
+            let keys = ids.iter().map(|&id| values![id, from, window.all_attempts]);
+            let jobs: Vec<Job> =
+                self.records_of_each(&query, keys)?.into_iter().filter_map(narrow).collect();
+            let keys =
+                jobs.iter().filter(|_| with_steps).map(|job| steps_after(job.run_id(), None));
+            let mut steps = self.records_of_each::<Step>(STEPS_AFTER, keys)?.into_iter().peekable();
+            for job in jobs {
+                let run = job.run_id();
                 if !take(Entry::Job(Box::new(job))) {
                     return Ok(Some((run, None)));
                 }
-                if with_steps
-                    && let Some(full) =
-                        self.visit_steps(run, None, |step| take(Entry::Step(Box::new(step))))?
-                {
+                let first = std::iter::from_fn(|| steps.next_if(|step| step.key.run == run));
+                let take_step = |step| take(Entry::Step(Box::new(step)));
+                if let Some(full) = self.visit_steps_from(run, first.collect(), take_step)? {
                     return Ok(Some((run, Some(full))));
                 }
             }
@@ -99,25 +106,37 @@ impl Store {
         &self,
         run: RunId,
         after: Option<StepId>,
+        visit: impl FnMut(Step) -> bool,
+    ) -> Result<Option<StepId>, Error> {
+        self.visit_steps_from(run, self.records(STEPS_AFTER, steps_after(run, after))?, visit)
+    }
+
+    /// `steps` are an answer to [`STEPS_AFTER`]. If it was full, more may follow.
+    fn visit_steps_from(
+        &self,
+        run: RunId,
+        mut steps: Vec<Step>,
         mut visit: impl FnMut(Step) -> bool,
     ) -> Result<Option<StepId>, Error> {
-        let mut statement = self.connection.prepare_cached(
-            "SELECT record FROM steps WHERE job = ? AND attempt = ? AND step > ? ORDER BY step",
-        )?;
-        let mut rows = statement.query(params![
-            job_number(run.job),
-            run.attempt,
-            after.map_or(step_number(StepId::Batch) - 1, step_number)
-        ])?;
-        while let Some(row) = rows.next()? {
-            let step: Step = decode(row, 0)?;
-            let id = step.key.step;
-            if !visit(step) {
-                return Ok(Some(id));
+        loop {
+            let last = steps.get(STEPS_AT_ONCE - 1).map(|step| step.key.step);
+            for step in steps {
+                let id = step.key.step;
+                if !visit(step) {
+                    return Ok(Some(id));
+                }
             }
+            if last.is_none() {
+                return Ok(None);
+            }
+            steps = self.records(STEPS_AFTER, steps_after(run, last))?;
         }
-        Ok(None)
     }
+}
+
+fn steps_after(run: RunId, after: Option<StepId>) -> Vec<Value<'static>> {
+    let after = after.map_or(step_number(StepId::Batch) - 1, step_number);
+    values![run.job, run.attempt, after, STEPS_AT_ONCE as u32]
 }
 
 fn falls_in(job: &Job, states: &[StateCode], window: Window) -> bool {

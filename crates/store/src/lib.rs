@@ -1,27 +1,40 @@
-//! Durable state and history, in SQLite.
+//! Durable state and history, in SQLite or PostgreSQL.
 //!
-//! A row holds its whole record as CBOR, beside the few columns that queries select by. One commit
-//! is one transaction, and it is on disk when `commit` returns.
+//! A row holds its whole record as CBOR, beside the columns that queries select by and those of
+//! the views. One commit is one transaction, and it is on disk when `commit` returns.
+//!
+//! Every call blocks. None may be made from asynchronous code.
 
 mod accounts;
 mod commit;
+mod copy;
+mod error;
+mod format;
 mod history;
+mod jobs;
 mod members;
 mod open;
+mod postgres;
 mod postings;
+mod prune;
 mod read;
-mod reservations;
 mod search;
+mod sql;
+mod sqlite;
+#[cfg(test)]
+mod tests;
 mod traffic;
 
-use std::path::PathBuf;
-
 use drover_model::{Job, Node, Step, StepId, Timestamp};
-use minicbor::{Decode, Encode};
+use minicbor::Encode;
 
 pub use commit::{Blob, Commit};
+pub use copy::{Copied, back_up, copy};
+pub use error::Error;
+pub use format::FORMAT_VERSION;
 pub use history::{Entry, Position, Window};
-pub use open::FORMAT_VERSION;
+pub use open::Location;
+pub use postgres::Database;
 pub use postings::Posting;
 
 /// The `ended` of a job that has not finished, which makes every time window a plain range.
@@ -29,28 +42,13 @@ const NOT_ENDED: i64 = i64::MAX;
 const USUAL_RECORD_BYTES: usize = 768;
 
 pub struct Store {
-    connection: rusqlite::Connection,
-    _lock: std::fs::File,
+    backend: open::Backend,
     epoch: i64,
     events_written: i64,
+    /// The user and the time of ending that a round of pruning has got to.
+    pruned_to: Option<(i64, i64)>,
     /// What the latest searches found, oldest first, while there may be pages of them to come.
     found: std::cell::RefCell<Vec<search::Found>>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("the store {} has format {found}, which is newer than this program's {FORMAT_VERSION}; it was left untouched, so run the newer Drover that wrote it", .path.display())]
-    Newer { path: PathBuf, found: u32 },
-    #[error("{} is a database of some other program; move it away, or use another directory", .0.display())]
-    Foreign(PathBuf),
-    #[error("another controller is using the store {}; stop it first", .0.display())]
-    InUse(PathBuf),
-    #[error("cannot open the store {}: {source}", .path.display())]
-    Open { path: PathBuf, source: Box<dyn std::error::Error + Send + Sync> },
-    #[error(transparent)]
-    Sqlite(#[from] rusqlite::Error),
-    #[error("a stored record is damaged ({0}); restore the store from a backup")]
-    Damaged(#[from] minicbor::decode::Error),
 }
 
 /// What a controller needs in order to carry on.
@@ -75,15 +73,10 @@ pub struct Receipt {
     pub reply: Vec<u8>,
 }
 
-fn encode(record: &impl Encode<()>) -> rusqlite::Result<Vec<u8>> {
+fn encode(record: &impl Encode<()>) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::with_capacity(USUAL_RECORD_BYTES);
-    minicbor::encode(record, &mut bytes)
-        .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?;
+    minicbor::encode(record, &mut bytes)?;
     Ok(bytes)
-}
-
-fn decode<T: for<'b> Decode<'b, ()>>(row: &rusqlite::Row<'_>, column: usize) -> Result<T, Error> {
-    Ok(minicbor::decode(row.get_ref(column)?.as_blob().map_err(rusqlite::Error::from)?)?)
 }
 
 /// Transfers come before the batch step, where no listing looks.
@@ -95,7 +88,7 @@ fn step_number(step: StepId) -> i64 {
     }
 }
 
-/// SQLite's integers are signed. No job has an id too large for one.
+/// SQL's integers are signed. No job has an id too large for one.
 fn job_number(id: drover_model::JobId) -> i64 {
     id.0.try_into().unwrap_or(i64::MAX)
 }

@@ -1,108 +1,141 @@
-//! Opening a store, and bringing its format up to date.
+//! Opening a store of either kind, leading it, and passing statements to it.
 
-use std::fs::{File, OpenOptions, TryLockError};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::fmt;
+use std::path::{Path, PathBuf};
 
-use rusqlite::Connection;
-use rusqlite::config::DbConfig;
+use minicbor::Decode;
 
-use crate::{Error, Store};
+use crate::format::{MIGRATIONS, migrate};
+use crate::postgres::Session;
+use crate::sql::{Batch, Row, Value, Visitor, values};
+use crate::sqlite::Sqlite;
+use crate::{Database, Error, Store};
 
-/// Each takes the store from the format of its position to the next. Never edit a released one.
-const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
-pub const FORMAT_VERSION: u32 = MIGRATIONS.len() as u32;
-const CACHE_KIBIBYTES: i32 = 8 << 10;
-/// "Drov".
-const APPLICATION_ID: u32 = 0x4472_6f76;
+#[derive(Debug, Clone)]
+pub enum Location {
+    File(PathBuf),
+    Postgres(Database),
+}
 
-/// `statfs` types of ext2/3/4, XFS, Btrfs, tmpfs, ZFS, F2FS and overlayfs.
-const LOCAL_FILE_SYSTEMS: [u32; 7] =
-    [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x2fc1_2fc1, 0xf2f5_2010, 0x794c_7630];
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => drover_model::Bytes::from(path.as_path()).fmt(f),
+            Self::Postgres(database) => database.fmt(f),
+        }
+    }
+}
+
+pub enum Backend {
+    Sqlite(Sqlite),
+    Postgres(Box<Session>),
+}
 
 impl Store {
-    /// Creates the store if there is none.
+    /// Creates the store if there is none, and keeps other controllers out of it.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let opening = |source: Box<dyn std::error::Error + Send + Sync>| Error::Open {
-            path: path.to_owned(),
-            source,
-        };
-        let lock = open_private(&path.with_added_extension("lock"))
-            .map_err(|error| opening(error.into()))?;
-        match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => return Err(Error::InUse(path.to_owned())),
-            Err(TryLockError::Error(error)) => return Err(opening(error.into())),
+        let mut sqlite = Sqlite::create(path)?;
+        sqlite.tune()?;
+        migrate(&mut sqlite, &MIGRATIONS).map_err(|error| match error {
+            Error::Sqlite(cause) => Error::open(Location::File(path.into()), cause),
+            error => error,
+        })?;
+        Ok(Self::on(Backend::Sqlite(sqlite)))
+    }
+
+    /// Any number of controllers may have a database open. This makes the tables if there are
+    /// none, and otherwise changes nothing: an older format is left for the leader to migrate.
+    pub fn open_at(location: &Location) -> Result<Self, Error> {
+        match location {
+            Location::File(path) => Self::open(path),
+            Location::Postgres(database) => {
+                Ok(Self::on(Backend::Postgres(Box::new(Session::for_store(database)?))))
+            }
         }
-        // SQLite gives its other files this one's mode. Closing any descriptor of the file drops
-        // the process's locks on it, so this must come before SQLite opens it.
-        let file_system = open_private(path)
-            .and_then(|file| Ok(rustix::fs::fstatfs(file)?))
-            .map_err(|error| opening(error.into()))?;
-        let is_local = LOCAL_FILE_SYSTEMS.contains(&(file_system.f_type as u32));
-        match connect(path, is_local) {
-            Ok(connection) => Ok(Self {
-                connection,
-                _lock: lock,
-                epoch: 0,
-                events_written: 0,
-                found: Vec::new().into(),
-            }),
-            Err(Error::Sqlite(error)) => Err(opening(error.into())),
-            Err(error) => Err(error),
+    }
+
+    fn on(backend: Backend) -> Self {
+        Self { backend, epoch: 0, events_written: 0, pruned_to: None, found: Vec::new().into() }
+    }
+
+    /// Takes the lead from whoever has it, and returns the new epoch with the cluster's secret.
+    /// A new store takes `new_secret`.
+    pub fn begin_epoch(&mut self, new_secret: [u8; 32]) -> Result<(u64, [u8; 32]), Error> {
+        let raise = Batch::of("UPDATE cluster SET epoch = epoch + 1 RETURNING epoch", values![]);
+        let epoch = only(self.write_unfenced(&raise)?)?.integer(0)?.unsigned_abs();
+        Ok((epoch, self.adopt_epoch(epoch, new_secret)?))
+    }
+
+    /// Writes from now on as the leader of that epoch. Returns the cluster's secret, for which a
+    /// new store takes `new_secret`.
+    pub fn adopt_epoch(&mut self, epoch: u64, new_secret: [u8; 32]) -> Result<[u8; 32], Error> {
+        self.epoch = epoch.cast_signed();
+        if let Backend::Postgres(session) = &self.backend {
+            session.migrate()?;
         }
+        let statement = "UPDATE cluster SET secret = coalesce(secret, ?1) RETURNING secret";
+        let row = only(self.write(&Batch::of(statement, values![&new_secret[..]]))?)?;
+        row.bytes(0)?.try_into().map_err(|_| Error::damaged("the secret has the wrong length"))
+    }
+
+    /// One transaction, which fails if the epoch is no longer ours.
+    pub(crate) fn write(&mut self, batch: &Batch<'_>) -> Result<Vec<Row>, Error> {
+        self.transact(Some(self.epoch), batch)
+    }
+
+    pub(crate) fn write_unfenced(&mut self, batch: &Batch<'_>) -> Result<Vec<Row>, Error> {
+        self.transact(None, batch)
+    }
+
+    fn transact(&mut self, epoch: Option<i64>, batch: &Batch<'_>) -> Result<Vec<Row>, Error> {
+        match &mut self.backend {
+            _ if batch.runs.is_empty() => Ok(Vec::new()),
+            // The file's lock keeps out every other epoch.
+            Backend::Sqlite(sqlite) => sqlite.transact(batch),
+            Backend::Postgres(session) => session.transact(epoch, batch),
+        }
+    }
+
+    pub(crate) fn read(&self, batch: &Batch<'_>, visit: Visitor<'_>) -> Result<(), Error> {
+        match &self.backend {
+            _ if batch.runs.is_empty() => Ok(()),
+            Backend::Sqlite(sqlite) => sqlite.read(batch, visit),
+            Backend::Postgres(session) => session.read(batch, visit),
+        }
+    }
+
+    pub(crate) fn collect<T>(
+        &self,
+        batch: &Batch<'_>,
+        convert: impl Fn(Row) -> Result<T, Error>,
+    ) -> Result<Vec<T>, Error> {
+        let mut all = Vec::new();
+        self.read(batch, &mut |row| convert(row).map(|one| all.push(one)))?;
+        Ok(all)
+    }
+
+    pub(crate) fn numbers(&self, batch: &Batch<'_>) -> Result<Vec<i64>, Error> {
+        self.collect(batch, |row| row.integer(0))
+    }
+
+    pub(crate) fn records<T: for<'b> Decode<'b, ()>>(
+        &self,
+        query: &str,
+        parameters: Vec<Value<'_>>,
+    ) -> Result<Vec<T>, Error> {
+        self.records_of_each(query, [parameters])
+    }
+
+    /// Runs the query for each set of parameters, at the cost of one round trip.
+    pub(crate) fn records_of_each<'a, T: for<'b> Decode<'b, ()>>(
+        &self,
+        query: &'a str,
+        each: impl IntoIterator<Item = Vec<Value<'a>>>,
+    ) -> Result<Vec<T>, Error> {
+        self.collect(&Batch::of_each(query, each), |row| row.record(0))
     }
 }
 
-fn open_private(path: &Path) -> std::io::Result<File> {
-    OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
-}
-
-pub(crate) fn connect(path: &Path, is_local: bool) -> Result<Connection, Error> {
-    let has_log = Path::new(&[path.as_os_str(), "-wal".as_ref()].join("".as_ref())).exists();
-    let mut connection = Connection::open(path)?;
-    // A store that turns out not to be ours must not have its log folded into it on closing.
-    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_log)?;
-    if !is_local {
-        // The log's index is otherwise shared through a mapped file, which is unsafe on NFS and
-        // Lustre. Set before the first read, this keeps the index in our own memory.
-        connection.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
-    }
-    let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
-    let (found, application) = (pragma("user_version")?, pragma("application_id")?);
-    if application != APPLICATION_ID && pragma("schema_version")? > 0 {
-        return Err(Error::Foreign(path.to_owned()));
-    } else if found > FORMAT_VERSION {
-        return Err(Error::Newer { path: path.to_owned(), found });
-    }
-    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
-    connection.pragma_update(None, "journal_mode", "WAL")?;
-    connection.pragma_update(None, "synchronous", "FULL")?;
-    connection.pragma_update(None, "temp_store", "MEMORY")?;
-    connection.pragma_update(None, "cache_size", -CACHE_KIBIBYTES)?;
-    // A write that makes the log longer costs several times one that reuses it, so it wraps early.
-    connection.pragma_update(None, "wal_autocheckpoint", 400)?;
-    connection.set_prepared_statement_cache_capacity(64);
-    if found < FORMAT_VERSION {
-        let transaction = connection.transaction()?;
-        for migration in &MIGRATIONS[found as usize..] {
-            transaction.execute_batch(migration)?;
-        }
-        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-        transaction.pragma_update(None, "user_version", FORMAT_VERSION)?;
-        transaction.commit()?;
-    }
-    Ok(connection)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_store_on_a_network_file_system_shares_no_memory_through_it() {
-        let directory = tempfile::tempdir().unwrap();
-        let connection = super::connect(&directory.path().join("db"), false).unwrap();
-        connection.execute("INSERT INTO nodes VALUES ('n1', x'00')", []).unwrap();
-        assert!(directory.path().join("db-wal").exists());
-        assert!(!directory.path().join("db-shm").exists());
-    }
+pub fn only<T>(mut rows: Vec<T>) -> Result<T, Error> {
+    rows.pop().ok_or_else(|| Error::damaged("a row is missing"))
 }

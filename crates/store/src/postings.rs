@@ -1,9 +1,10 @@
 //! What a job's tasks have published, which is kept for as long as the job's payload.
 
 use drover_model::{Bytes, JobId, RunId, TaskId};
-use rusqlite::{OptionalExtension, Transaction, params};
 
-use crate::{Error, Store, job_number};
+use crate::open::only;
+use crate::sql::{Batch, values};
+use crate::{Error, Store};
 
 pub struct Posting {
     /// The job, or its array.
@@ -14,29 +15,22 @@ pub struct Posting {
     pub value: Bytes,
 }
 
-pub fn write(
-    transaction: &Transaction<'_>,
-    postings: &[Posting],
-    forgotten: &[JobId],
-) -> rusqlite::Result<()> {
+pub fn write<'a>(batch: &mut Batch<'a>, postings: &'a [Posting], forgotten: &[JobId]) {
     for Posting { family, run, task, name, value } in postings {
-        transaction
-            .prepare_cached("INSERT OR REPLACE INTO postings VALUES (?, ?, ?, ?, ?, ?)")?
-            .execute(params![
-                job_number(*family),
-                job_number(run.job),
-                task.0,
-                name.0,
-                run.attempt,
-                value.0
-            ])?;
+        batch.add(
+            "INSERT INTO postings VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+             ON CONFLICT (family, job, task, name) DO UPDATE SET attempt = ?5, value = ?6",
+            values![*family, run.job, task.0, key(name), run.attempt, &**value],
+        );
     }
     for &family in forgotten {
-        transaction
-            .prepare_cached("DELETE FROM postings WHERE family = ?")?
-            .execute([job_number(family)])?;
+        batch.add("DELETE FROM postings WHERE family = ?1", values![family]);
     }
-    Ok(())
+}
+
+/// A name may be longer than an entry of PostgreSQL's indexes.
+fn key(name: &[u8]) -> Vec<u8> {
+    blake3::hash(name).as_bytes().to_vec()
 }
 
 impl Store {
@@ -48,11 +42,10 @@ impl Store {
         task: TaskId,
         name: &[u8],
     ) -> Result<Option<Bytes>, Error> {
-        let mut statement = self.connection.prepare_cached(
-            "SELECT value FROM postings WHERE family = ? AND job = ? AND task = ? AND name = ? AND attempt >= ?",
-        )?;
-        let key = params![job_number(family), job_number(since.job), task.0, name, since.attempt];
-        Ok(statement.query_row(key, |row| row.get(0).map(Bytes)).optional()?)
+        let query = "SELECT value FROM postings
+            WHERE family = ?1 AND job = ?2 AND task = ?3 AND name = ?4 AND attempt >= ?5";
+        let batch = Batch::of(query, values![family, since.job, task.0, key(name), since.attempt]);
+        Ok(self.collect(&batch, |row| row.bytes(0).map(Bytes::from))?.pop())
     }
 
     /// How many other names the task has published, and the bytes of their values.
@@ -63,11 +56,11 @@ impl Store {
         task: TaskId,
         name: &[u8],
     ) -> Result<(u32, u32), Error> {
-        let mut statement = self.connection.prepare_cached(
-            "SELECT count(*), coalesce(sum(length(value)), 0) FROM postings
-                WHERE family = ? AND job = ? AND task = ? AND name != ? AND attempt >= ?",
-        )?;
-        let key = params![job_number(family), job_number(since.job), task.0, name, since.attempt];
-        Ok(statement.query_row(key, |row| Ok((row.get(0)?, row.get(1)?)))?)
+        let query = "SELECT count(*), coalesce(sum(length(value)), 0) FROM postings
+            WHERE family = ?1 AND job = ?2 AND task = ?3 AND name != ?4 AND attempt >= ?5";
+        let batch = Batch::of(query, values![family, since.job, task.0, key(name), since.attempt]);
+        let row = only(self.collect(&batch, Ok)?)?;
+        let count = |column| row.integer(column).map(|count| count.try_into().unwrap_or(u32::MAX));
+        Ok((count(0)?, count(1)?))
     }
 }

@@ -1,8 +1,8 @@
 //! Finding the jobs that an accounting query may concern, from the indexes alone.
 
 use drover_model::{IndexSet, JobFilter, JobRef};
-use rusqlite::{Params, params};
 
+use crate::sql::{Batch, values};
 use crate::{Error, NOT_ENDED, Store, Window, job_number};
 
 /// So many long queries can take turns without searching again. A million jobs take 8 MB of each.
@@ -60,45 +60,40 @@ impl Store {
 
     fn ids_by_time(&self, search: &Search) -> Result<Vec<i64>, Error> {
         let query = "SELECT id FROM jobs INDEXED BY jobs_by_user
-            WHERE uid = ? AND ended >= ? AND (submitted <= ? OR ended = ?)";
+            WHERE uid = ?1 AND ended >= ?2 AND (submitted <= ?3 OR ended = ?4)";
         let users = match search.uids.is_empty() {
             true => self.users()?,
             false => search.uids.iter().copied().map(i64::from).collect(),
         };
-        let mut ids = Vec::new();
-        for uid in users {
-            let bounds = [uid, search.ended_from, search.submitted_until, NOT_ENDED];
-            ids.append(&mut self.numbers(query, bounds)?);
-        }
-        Ok(ids)
+        let bounds = |uid: i64| values![uid, search.ended_from, search.submitted_until, NOT_ENDED];
+        self.numbers(&Batch::of_each(query, users.into_iter().map(bounds)))
     }
 
-    fn ids_by_name(&self, references: &[JobRef]) -> Result<Vec<i64>, Error> {
+    /// Some may be there twice, and some may be no job's.
+    pub(crate) fn ids_by_name(&self, references: &[JobRef]) -> Result<Vec<i64>, Error> {
         let one_task = "SELECT id FROM jobs WHERE array_id = ?1 AND array_task = ?2
             UNION ALL SELECT id FROM jobs WHERE array_id = ?1 AND array_task IS NULL";
-        let any_task = "SELECT ?1 UNION ALL SELECT id FROM jobs WHERE array_id = ?1";
-        let mut ids = Vec::new();
+        let any_task = "SELECT id FROM jobs WHERE array_id = ?1 ORDER BY array_task";
+        let (mut ids, mut batch) = (Vec::new(), Batch::default());
         for reference in references {
-            let id = job_number(reference.id);
-            ids.append(&mut match reference.tasks.as_ref().and_then(IndexSet::only) {
-                Some(task) => self.numbers(one_task, params![id, task])?,
-                None => self.numbers(any_task, [id])?,
-            });
+            match reference.tasks.as_ref().and_then(IndexSet::only) {
+                Some(task) => batch.add(one_task, values![reference.id, task]),
+                None => {
+                    ids.push(job_number(reference.id));
+                    batch.add(any_task, values![reference.id]);
+                }
+            }
         }
+        ids.append(&mut self.numbers(&batch)?);
         Ok(ids)
     }
 
-    /// Everyone who has ever had a job, at one look-up each.
+    /// Everyone who has a job in the store, in order, at one look-up each.
     pub(crate) fn users(&self) -> Result<Vec<i64>, Error> {
         let query = "WITH RECURSIVE users (own) AS (
                 SELECT min(uid) FROM jobs
-                UNION ALL SELECT (SELECT min(uid) FROM jobs WHERE uid > own) FROM users WHERE own NOT NULL)
-            SELECT own FROM users WHERE own NOT NULL";
-        self.numbers(query, [])
-    }
-
-    pub(crate) fn numbers(&self, query: &str, parameters: impl Params) -> Result<Vec<i64>, Error> {
-        let mut statement = self.connection.prepare_cached(query)?;
-        Ok(statement.query_map(parameters, |row| row.get(0))?.collect::<Result<_, _>>()?)
+                UNION ALL SELECT (SELECT min(uid) FROM jobs WHERE uid > own) FROM users WHERE own IS NOT NULL)
+            SELECT own FROM users WHERE own IS NOT NULL";
+        self.numbers(&Batch::of(query, values![]))
     }
 }

@@ -1,22 +1,21 @@
 //! The peers and time series of steps, which only `drover net` reads.
 
 use drover_model::{NodeName, RunId, StepId, TrafficDetail};
-use rusqlite::{Transaction, params};
 
-use crate::{Error, Store, decode, encode, job_number, step_number};
+use crate::sql::{Batch, values};
+use crate::{Error, Store, encode, step_number};
 
-pub fn write(transaction: &Transaction<'_>, details: &[TrafficDetail]) -> rusqlite::Result<()> {
+/// One may be megabytes long.
+const DETAILS_AT_ONCE: u32 = 16;
+
+pub fn write<'a>(batch: &mut Batch<'a>, details: &'a [TrafficDetail]) -> Result<(), Error> {
     for detail in details {
         let (run, step) = (detail.step.run, step_number(detail.step.step));
-        transaction
-            .prepare_cached("INSERT OR REPLACE INTO traffic VALUES (?, ?, ?, ?, ?)")?
-            .execute(params![
-                job_number(run.job),
-                run.attempt,
-                step,
-                &*detail.node,
-                encode(detail)?
-            ])?;
+        batch.add(
+            "INSERT INTO traffic VALUES (?1, ?2, ?3, ?4, ?5)
+             ON CONFLICT (job, attempt, step, node) DO UPDATE SET record = ?5",
+            values![run.job, run.attempt, step, &*detail.node, encode(detail)?],
+        );
     }
     Ok(())
 }
@@ -29,19 +28,28 @@ impl Store {
         after: Option<&(StepId, NodeName)>,
         bytes: usize,
     ) -> Result<Vec<TrafficDetail>, Error> {
-        let (step, node) = after.map_or((i64::MIN, ""), |(step, node)| (step_number(*step), node));
-        let mut statement = self.connection.prepare_cached(
-            "SELECT record FROM traffic WHERE job = ? AND attempt = ? AND (step, node) > (?, ?) ORDER BY step, node",
-        )?;
-        let mut rows = statement.query(params![job_number(run.job), run.attempt, step, node])?;
-        let (mut details, mut filled) = (Vec::new(), 0);
-        while filled < bytes
-            && let Some(row) = rows.next()?
-        {
-            let detail: TrafficDetail = decode(row, 0)?;
-            filled += minicbor::len(&detail);
-            details.push(detail);
+        let query =
+            "SELECT record FROM traffic WHERE job = ?1 AND attempt = ?2 AND (step, node) > (?3, ?4)
+            ORDER BY step, node LIMIT ?5";
+        let (mut details, mut filled) = (Vec::<TrafficDetail>::new(), 0);
+        loop {
+            let last = details.last().map(|detail| (detail.step.step, &detail.node));
+            let last = last.or(after.map(|(step, node)| (*step, node)));
+            let (step, node) =
+                last.map_or((i64::MIN, ""), |(step, node)| (step_number(step), node));
+            let more: Vec<TrafficDetail> =
+                self.records(query, values![run.job, run.attempt, step, node, DETAILS_AT_ONCE])?;
+            let is_last = more.len() < DETAILS_AT_ONCE as usize;
+            for detail in more {
+                filled += minicbor::len(&detail);
+                details.push(detail);
+                if filled >= bytes {
+                    return Ok(details);
+                }
+            }
+            if is_last {
+                return Ok(details);
+            }
         }
-        Ok(details)
     }
 }

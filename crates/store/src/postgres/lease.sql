@@ -1,0 +1,4 @@
+-- Who leads, and until when by the database's clock. A copy of the store carries none of this.
+ALTER TABLE cluster ADD lease_holder BYTEA, ADD lease_expires TIMESTAMPTZ;
+
+CREATE TABLE controllers (name TEXT PRIMARY KEY, record BYTEA NOT NULL, seen TIMESTAMPTZ NOT NULL);

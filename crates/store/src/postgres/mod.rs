@@ -1,0 +1,13 @@
+//! The store in PostgreSQL, which any number of controllers share.
+
+mod connect;
+mod link;
+mod passfile;
+mod session;
+mod tls;
+mod url;
+mod value;
+
+pub use link::Link;
+pub use session::Session;
+pub use url::Database;
