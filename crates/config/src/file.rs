@@ -11,6 +11,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use crate::gpus::{self, ForEachGpu};
+use crate::keys::table;
 use crate::switches::{self, SwitchEntry};
 use crate::values::{
     Adapters, Address, Count, Directory, Features, Gpus, Hostlist, Lifetime, Limit, Megabytes,
@@ -19,85 +20,170 @@ use crate::values::{
 };
 use crate::{Host, Mistake};
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct File {
-    name: Option<Name>,
-    default_memory_per_cpu: Option<Megabytes>,
-    kill_wait: Option<Wait>,
-    unkillable_wait: Option<Wait>,
-    min_job_age: Option<Wait>,
-    mail_program: Option<Program>,
-    adapters: Option<Adapters>,
-    windows: Option<Windows>,
-    network_port: Option<TunnelPort>,
-    lease: Option<Period>,
-    #[serde(alias = "licenses")]
-    licences: Option<crate::licences::Licences>,
-    /// The PostgreSQL database that holds the queue and its history, as a `postgres://` URL.
-    /// Default: SQLite, in a file on the controller's host.
-    store: Option<Spanned<crate::values::Store>>,
-    checkpoint_dir: Option<Directory>,
-    prolog: Option<Program>,
-    epilog: Option<Program>,
-    script_timeout: Option<Period>,
-    health_check: Option<Program>,
-    health_check_interval: Option<Period>,
-    controller: Option<Spanned<Address>>,
-    state_dir: Option<Spanned<Directory>>,
-    run_dir: Option<Spanned<Directory>>,
-    criu: Option<Program>,
-    agent_port: Option<Spanned<Port>>,
-    agent_cpus: Option<Spanned<Count>>,
-    agent_memory: Option<Spanned<Megabytes>>,
-    certificate_lifetime: Option<Spanned<Lifetime>>,
-    #[serde(default)]
-    administrators: Vec<Uid>,
-    #[serde(default)]
-    partition: Vec<PartitionEntry>,
-    #[serde(default)]
-    nodes: Vec<NodesEntry>,
-    #[serde(default)]
-    switch: Vec<SwitchEntry>,
-    max_switch_wait: Option<Wait>,
-    #[serde(default)]
-    traffic: crate::traffic::TrafficTable,
-    #[serde(default)]
-    scheduling: crate::scheduling::SchedulingTable,
-    #[serde(default)]
-    priority: crate::priority::PriorityTable,
+table! {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    pub struct File {
+        /// The cluster's name, as in `SLURM_CLUSTER_NAME`. Default: `"drover"`.
+        name: Option<Name>,
+        /// Size for a job that names no memory. Default: 500 MB with `drover up --nodes`; otherwise
+        /// each CPU's share of the node.
+        default_memory_per_cpu: Option<Megabytes>,
+        /// Wait from SIGTERM to SIGKILL when a job or step is ended. Default: `"30s"`.
+        kill_wait: Option<Wait>,
+        /// Wait after SIGKILL until a surviving process drains its node. Default: `"60s"`.
+        unkillable_wait: Option<Wait>,
+        /// Wait until a finished job leaves `squeue -t all`; `sacct` keeps it. Default: `"5m"`.
+        min_job_age: Option<Wait>,
+        /// Absolute path, run as `PROGRAM -s SUBJECT RECIPIENT` for `--mail-type`. Default: `mail`
+        /// in /usr/bin or /bin.
+        mail_program: Option<Program>,
+        /// Up to 8 interfaces with IPv4 addresses, for [private networks](../networks.md). Those at
+        /// the same place in each node's list must reach each other. Default: the one that reaches
+        /// the controller; `lo` with `drover up`.
+        adapters: Option<Adapters>,
+        /// Windows on each adapter, from 0 to 4096. Default: `128`.
+        windows: Option<Windows>,
+        /// The UDP port of private networks' tunnels. Each node of `drover up` has its own instead,
+        /// from 61000 up. Default: `297`.
+        network_port: Option<TunnelPort>,
+        /// Wait for which a node runs requeueable jobs [without hearing from the
+        /// controller](../nodes.md#lost-nodes). Default: `"5m"`.
+        lease: Option<Period>,
+        /// How many of each [licence](../reservations.md#licences) the cluster has, as in
+        /// `"matlab:10,ansys:4"`. `licenses` is the same.
+        #[serde(alias = "licenses")]
+        licences: Option<crate::licences::Licences>,
+        /// The PostgreSQL database that holds the queue and its history, as a `postgres://` URL.
+        /// Default: SQLite, in a file on the controller's host.
+        store: Option<Spanned<crate::values::Store>>,
+        /// Where CRIU's [checkpoints](../checkpoints.md#what-is-kept) go: shared by every node, and
+        /// not writable by users. Default: `checkpoints` in the directory of `drover up`; otherwise
+        /// none, and `--checkpoint` is refused.
+        checkpoint_dir: Option<Directory>,
+        /// Absolute path of a [script](../nodes.md#site-scripts) that a node runs before a job's
+        /// first step there.
+        prolog: Option<Program>,
+        /// Absolute path of a script that a node runs once a job's processes there are gone.
+        epilog: Option<Program>,
+        /// Wait until a prolog or epilog is killed and counts as failed. Default: `"10m"`.
+        script_timeout: Option<Period>,
+        /// Absolute path of a script that a node runs before it takes work, and then at intervals.
+        health_check: Option<Program>,
+        /// Wait between health checks. Default: `"5m"`.
+        health_check_interval: Option<Period>,
+        /// Hosts only: the controller's name or IP address, with or without `:PORT`. Default:
+        /// 127.0.0.1:7407; on a node, what its token said.
+        controller: Option<Spanned<Address>>,
+        /// Hosts only: for the store, or a node's credential and spool. Each host needs its own.
+        /// Default: `"/var/lib/drover"`.
+        state_dir: Option<Spanned<Directory>>,
+        /// Hosts only: for the socket for commands. Default: `"/run/drover"`.
+        run_dir: Option<Spanned<Directory>>,
+        /// CRIU's path, for [checkpoints](../checkpoint-images.md). Each agent reads its own when
+        /// it starts. Default: found on `PATH`.
+        criu: Option<Program>,
+        /// Hosts only: where a compute node listens; 0 takes any free port. Default: `7408`.
+        agent_port: Option<Spanned<Port>>,
+        /// Hosts only: how many CPUs this node offers to jobs. Default: detected.
+        agent_cpus: Option<Spanned<Count>>,
+        /// Hosts only: the size of the memory that this node offers to jobs. Default: detected.
+        agent_memory: Option<Spanned<Megabytes>>,
+        /// Hosts only: wait until a node's new certificate expires. Default: `"90d"`.
+        certificate_lifetime: Option<Spanned<Lifetime>>,
+        /// Names or uids that administer the cluster, beside root and its owner. Default: `[]`.
+        #[serde(default)]
+        administrators: Vec<Uid>,
+        /// One for each partition. With none, every node is in the partition `main`, which has no
+        /// limits.
+        #[serde(default)]
+        partition: Vec<PartitionEntry>,
+        /// Agents report their own CPUs, memory and GPUs. These tables add to that, and a node may
+        /// be in several.
+        #[serde(default)]
+        nodes: Vec<NodesEntry>,
+        /// One for each [switch](../topology.md) of the network's tree.
+        #[serde(default)]
+        switch: Vec<SwitchEntry>,
+        /// The longest that a job waits for its `--switches`. Default: `"5m"`.
+        max_switch_wait: Option<Wait>,
+        /// What [counts jobs' traffic](../traffic.md#sources).
+        #[serde(default)]
+        traffic: crate::traffic::TrafficTable,
+        /// How the queue is [backfilled](../scheduling.md#backfill).
+        #[serde(default)]
+        scheduling: crate::scheduling::SchedulingTable,
+        /// A job's [priority](../accounts.md#priority) is the sum of five factors from 0 to 1, each
+        /// times its weight.
+        #[serde(default)]
+        priority: crate::priority::PriorityTable,
+    }
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [[partition]] table, with double brackets")]
-struct PartitionEntry {
-    name: Spanned<Name>,
-    nodes: Option<Spanned<Hostlist>>,
-    default: Option<Spanned<bool>>,
-    state: Option<State>,
-    max_time: Option<Limit>,
-    default_time: Option<Spanned<Limit>>,
-    max_nodes: Option<Count>,
-    priority_tier: Option<Tier>,
-    preempt_mode: Option<Preempting>,
-    grace_time: Option<Wait>,
-    priority_factor: Option<Weight>,
-    qos: Option<Name>,
-    network: Option<Network>,
-    default_memory_per_cpu: Option<Megabytes>,
+table! {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields, expecting = "a [[partition]] table, with double brackets")]
+    struct PartitionEntry {
+        /// Required.
+        name: Spanned<Name>,
+        /// Its nodes; partitions may overlap. Default: every node.
+        nodes: Option<Spanned<Hostlist>>,
+        /// With `true`, it takes the jobs that name no partition. Default: the first partition
+        /// does.
+        default: Option<Spanned<bool>>,
+        /// `up`; `down` starts no jobs; `drain` takes no jobs; `inactive` does neither. Default:
+        /// `"up"`.
+        state: Option<State>,
+        /// The longest time limit. Default: `"unlimited"`.
+        max_time: Option<Limit>,
+        /// Time limit of a job that names none. Default: its `max_time`.
+        default_time: Option<Spanned<Limit>>,
+        /// The most nodes for one job. Default: no limit.
+        max_nodes: Option<Count>,
+        /// Jobs of a higher tier come before all others, and may
+        /// [preempt](../scheduling.md#preemption) those of a lower one. Default: `1`.
+        priority_tier: Option<Tier>,
+        /// What preemption does to its jobs: `off`, `cancel`, `requeue` or `suspend`. Default:
+        /// `"off"`.
+        preempt_mode: Option<Preempting>,
+        /// Wait for which its jobs run on once they are chosen for preemption. Default: `0`.
+        grace_time: Option<Wait>,
+        /// Its jobs' [priority](../accounts.md#priority), against other partitions'. Default: `1`.
+        priority_factor: Option<Weight>,
+        /// The QOS whose [limits](../accounts.md#limits) bind all of its jobs.
+        qos: Option<Name>,
+        /// `--network` for a job that names none. A job that names several partitions takes the
+        /// first private one. Default: the host's network.
+        network: Option<Network>,
+        /// Replaces the cluster's.
+        default_memory_per_cpu: Option<Megabytes>,
+    }
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [[nodes]] table, with double brackets")]
-struct NodesEntry {
-    names: Spanned<Hostlist>,
-    features: Option<Features>,
-    adapters: Option<Adapters>,
-    windows: Option<Windows>,
-    weight: Option<Spanned<Weight>>,
-    gpus: Option<Gpus>,
-    gpu_devices: Option<Spanned<ForEachGpu>>,
-    gpu_cpus: Option<Spanned<ForEachGpu>>,
+table! {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields, expecting = "a [[nodes]] table, with double brackets")]
+    struct NodesEntry {
+        /// The nodes. Required.
+        names: Spanned<Hostlist>,
+        /// Names for `--constraint` and `--prefer`.
+        features: Option<Features>,
+        /// Replaces the cluster's.
+        adapters: Option<Adapters>,
+        /// Replaces the cluster's.
+        windows: Option<Windows>,
+        /// Nodes of lower weight are used first.
+        weight: Option<Spanned<Weight>>,
+        /// [Declares GPUs](../gpus.md#finding-and-declaring-gpus): `4`, `"a100:4"` or
+        /// `"a100:2,v100:2"`; `0` offers none. Default: those found.
+        gpus: Option<Gpus>,
+        /// One file for each GPU, in the runtime's order; or a list, in which each GPU's entry may
+        /// name several. Default: those of the GPUs found.
+        gpu_devices: Option<Spanned<ForEachGpu>>,
+        /// For each GPU the CPUs next to it, numbered as `scontrol -d show job` does; or one list
+        /// for all. Default: as the driver says.
+        gpu_cpus: Option<Spanned<ForEachGpu>>,
+    }
 }
 
 pub fn mistake<T>(value: &Spanned<T>, problem: impl ToString) -> Mistake {

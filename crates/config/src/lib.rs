@@ -5,6 +5,7 @@
 mod file;
 mod gpus;
 mod host;
+mod keys;
 mod licences;
 mod priority;
 mod scheduling;
@@ -18,7 +19,9 @@ use std::ops::Range;
 use drover_model::{Escaped, NodeName, Settings};
 
 pub use host::{CONTROLLER_PORT, Host, HostAndPort};
+pub use keys::{Key, Table, tables};
 pub use store::StoreUrl;
+pub use switches::MOST_LEVELS as SWITCH_LEVELS;
 pub use values::parse_memory;
 
 pub const LONGEST_FILE: usize = 1 << 20;

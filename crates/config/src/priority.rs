@@ -3,19 +3,30 @@
 use drover_model::{Points, PrioritySettings};
 use serde::Deserialize;
 
+use crate::keys::table;
 use crate::values::{Period, Wait, Weight};
 
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [priority] table")]
-pub struct PriorityTable {
-    age: Option<Weight>,
-    fair_share: Option<Weight>,
-    size: Option<Weight>,
-    partition: Option<Weight>,
-    qos: Option<Weight>,
-    max_age: Option<Period>,
-    half_life: Option<Wait>,
-    favor_small: Option<bool>,
+table! {
+    #[derive(Default, Deserialize)]
+    #[serde(deny_unknown_fields, expecting = "a [priority] table")]
+    pub struct PriorityTable {
+        /// The weight of the time for which the job has waited. Default: `10000`.
+        age: Option<Weight>,
+        /// The weight of its owner's fair share. Default: `10000`.
+        fair_share: Option<Weight>,
+        /// The weight of its part of the cluster's CPUs. Default: `0`.
+        size: Option<Weight>,
+        /// The weight of its partition's `priority_factor`. Default: `10000`.
+        partition: Option<Weight>,
+        /// The weight of its QOS's `Priority`. Default: `100000`.
+        qos: Option<Weight>,
+        /// Wait after which a job gains no more by its age. Default: `"7d"`.
+        max_age: Option<Period>,
+        /// Wait after which past use counts for half; 0 means no decay. Default: `"7d"`.
+        half_life: Option<Wait>,
+        /// Whether `size` favours small jobs. Default: `false`.
+        favor_small: Option<bool>,
+    }
 }
 
 impl PriorityTable {

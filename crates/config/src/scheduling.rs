@@ -3,14 +3,23 @@
 use drover_model::SchedulingSettings;
 use serde::Deserialize;
 
+use crate::keys::table;
 use crate::values::{Period, Policy};
 
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [scheduling] table, with single brackets")]
-pub struct SchedulingTable {
-    policy: Option<Policy>,
-    fill_gaps: Option<bool>,
-    save_time: Option<Period>,
+table! {
+    #[derive(Default, Deserialize)]
+    #[serde(deny_unknown_fields, expecting = "a [scheduling] table, with single brackets")]
+    pub struct SchedulingTable {
+        /// `backfill`; `easy` does not weigh jobs by their expected run; `fcfs` lets no job pass
+        /// another. Default: `"backfill"`.
+        policy: Option<Policy>,
+        /// Whether jobs that can be saved may start in gaps shorter than their limits. Default:
+        /// `true`.
+        fill_gaps: Option<bool>,
+        /// The least wait that is allowed for a save before a job must be off its nodes. Default:
+        /// [by its memory](../checkpoints.md).
+        save_time: Option<Period>,
+    }
 }
 
 impl SchedulingTable {

@@ -8,17 +8,23 @@ use toml::Spanned;
 
 use crate::Mistake;
 use crate::file::mistake;
+use crate::keys::table;
 use crate::values::{Hostlist, Name};
 
 /// Each level holds every node's name once more.
-const MOST_LEVELS: u32 = 8;
+pub const MOST_LEVELS: u32 = 8;
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [[switch]] table, with double brackets")]
-pub struct SwitchEntry {
-    name: Spanned<Name>,
-    nodes: Option<Spanned<Hostlist>>,
-    switches: Option<Spanned<Hostlist>>,
+table! {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields, expecting = "a [[switch]] table, with double brackets")]
+    pub struct SwitchEntry {
+        /// Required.
+        name: Spanned<Name>,
+        /// The nodes of a leaf. A node is on one leaf at most.
+        nodes: Option<Spanned<Hostlist>>,
+        /// The switches directly below this one, in place of `nodes`.
+        switches: Option<Spanned<Hostlist>>,
+    }
 }
 
 /// Leaves first, and then each level in turn.

@@ -8,45 +8,70 @@ use toml::Spanned;
 
 use crate::Mistake;
 use crate::file::mistake;
+use crate::keys::table;
 use crate::values::{Count, List, Wait};
 
 const SOURCES: [&str; 3] = ["bpf", "sysfs", "ofed"];
 
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [traffic] table, with single brackets")]
-pub struct TrafficTable {
-    sources: Option<Spanned<Words>>,
-    interval: Option<Wait>,
-    bpf: Option<Spanned<BpfTable>>,
-    sysfs: Option<Spanned<SysfsTable>>,
-    ofed: Option<Spanned<OfedTable>>,
+table! {
+    #[derive(Default, Deserialize)]
+    #[serde(deny_unknown_fields, expecting = "a [traffic] table, with single brackets")]
+    pub struct TrafficTable {
+        /// Any of `bpf`, `sysfs` and `ofed`; `[]` counts nothing. Default: bpf, where it can work.
+        sources: Option<Spanned<Words>>,
+        /// Wait between samples, for a job that names none. Default: `"5s"`.
+        interval: Option<Wait>,
+        /// Counts each step's own IP traffic.
+        bpf: Option<Spanned<BpfTable>>,
+        /// Counts a node's network interfaces.
+        sysfs: Option<Spanned<SysfsTable>>,
+        /// Counts a node's InfiniBand and RoCE ports.
+        ofed: Option<Spanned<OfedTable>>,
+    }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct BpfTable {
-    peers_per_step: Option<Spanned<Count>>,
-    peers_per_node: Option<Spanned<Count>>,
+table! {
+    #[derive(Default, Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct BpfTable {
+        /// Addresses told apart for one step on one node, up to 16,384. Default: `1024`.
+        peers_per_step: Option<Spanned<Count>>,
+        /// The same for all of a node's steps together. A change takes effect when the agent is
+        /// next started with no jobs. Default: `32768`.
+        peers_per_node: Option<Spanned<Count>>,
+    }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct SysfsTable {
-    interfaces: Option<Spanned<Words>>,
-    directory: Option<Spanned<String>>,
-    counter_bits: Option<Spanned<Count>>,
+table! {
+    #[derive(Default, Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct SysfsTable {
+        /// Their names. Default: those that are hardware.
+        interfaces: Option<Spanned<Words>>,
+        /// Where the kernel lists them. Default: `"/sys/class/net"`.
+        directory: Option<Spanned<String>>,
+        /// 32 or 64: where the counters wrap. Default: `64`.
+        counter_bits: Option<Spanned<Count>>,
+    }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct OfedTable {
-    ports: Option<Spanned<Words>>,
-    directory: Option<Spanned<String>>,
-    counter_bits: Option<Spanned<Count>>,
+table! {
+    #[derive(Default, Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct OfedTable {
+        /// `DEVICE:PORT`, or `DEVICE` for all of its ports. Default: those that have counters.
+        ports: Option<Spanned<Words>>,
+        /// Where the kernel lists them. Default: `"/sys/class/infiniband"`.
+        directory: Option<Spanned<String>>,
+        /// 32 or 64: where the counters wrap. Default: `64`.
+        counter_bits: Option<Spanned<Count>>,
+    }
 }
 
 /// Each once.
 struct Words(Vec<String>);
+
+impl crate::keys::Contents for Words {}
 
 impl<'de> Deserialize<'de> for Words {
     fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {

@@ -41,6 +41,8 @@ macro_rules! scalars {
         $(#[$doc])*
         pub struct $name(pub $type);
 
+        impl crate::keys::Contents for $name {}
+
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
                 source.deserialize_any(Scalar($parse)).map(Self)

@@ -17,7 +17,7 @@ use crate::server::{Server, job_ids};
 use crate::{Failure, grammar};
 
 #[derive(Default)]
-struct Settings {
+pub(crate) struct Settings {
     /// None is the command's usual one.
     action: Option<JobAction>,
     subjobs: Option<IndexSet>,
@@ -43,7 +43,7 @@ const HOLD: Entry = Entry::value("-h", "u|o|s", "a user's hold, or an administra
 const KILL: JobAction = signal_action(libc::SIGKILL as u8);
 
 #[rustfmt::skip]
-const QDEL: Grammar<Settings> = grammar(
+pub(crate) const QDEL: Grammar<Settings> = grammar(
     "[OPTIONS] JOB... | all",
     "Deletes jobs, or all of your own. A running job gets SIGTERM, and later SIGKILL.",
     &[Section { title: "Options", options: &[
@@ -57,21 +57,21 @@ const QDEL: Grammar<Settings> = grammar(
     ] }],
 );
 
-const QHOLD: Grammar<Settings> = grammar(
+pub(crate) const QHOLD: Grammar<Settings> = grammar(
     "[OPTIONS] JOB...",
     "Keeps jobs from starting. A running job that was submitted with -c is saved and gives up its \
      nodes, and `qrls` lets it carry on.",
     &[Section { title: "Options", options: &[HOLD, SUBJOBS] }],
 );
 
-const QRLS: Grammar<Settings> = grammar(
+pub(crate) const QRLS: Grammar<Settings> = grammar(
     "[OPTIONS] JOB...",
     "Releases held jobs. A job has one hold, which is lifted whichever kind is named.",
     &[Section { title: "Options", options: &[HOLD, SUBJOBS] }],
 );
 
 #[rustfmt::skip]
-const QSIG: Grammar<Settings> = grammar(
+pub(crate) const QSIG: Grammar<Settings> = grammar(
     "[OPTIONS] JOB...",
     "Sends a signal to every process of running jobs.",
     &[Section { title: "Options", options: &[

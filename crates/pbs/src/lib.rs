@@ -21,7 +21,7 @@ mod values;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use drover_slurm::options::{Grammar, Section};
+use drover_slurm::options::{Documented, Grammar, Section};
 use drover_slurm::report;
 
 pub use failure::Failure;
@@ -33,19 +33,20 @@ pub struct Command {
     pub name: &'static str,
     /// Gives the exit status.
     main: fn(Vec<OsString>) -> Result<u8, Failure>,
+    pub options: &'static dyn Documented,
 }
 
 pub const COMMANDS: &[Command] = &[
-    Command { name: "qsub", main: qsub::main },
-    Command { name: "qstat", main: qstat::main },
-    Command { name: "qdel", main: control::qdel },
-    Command { name: "qhold", main: control::qhold },
-    Command { name: "qrls", main: control::qrls },
-    Command { name: "qsig", main: control::qsig },
-    Command { name: "qalter", main: qalter::main },
-    Command { name: "pbsnodes", main: pbsnodes::main },
-    Command { name: "pbsdsh", main: pbsdsh::main },
-    Command { name: "pbs-config", main: pbs_config::main },
+    Command { name: "qsub", main: qsub::main, options: &qsub::GRAMMAR },
+    Command { name: "qstat", main: qstat::main, options: &qstat::GRAMMAR },
+    Command { name: "qdel", main: control::qdel, options: &control::QDEL },
+    Command { name: "qhold", main: control::qhold, options: &control::QHOLD },
+    Command { name: "qrls", main: control::qrls, options: &control::QRLS },
+    Command { name: "qsig", main: control::qsig, options: &control::QSIG },
+    Command { name: "qalter", main: qalter::main, options: &qalter::GRAMMAR },
+    Command { name: "pbsnodes", main: pbsnodes::main, options: &pbsnodes::GRAMMAR },
+    Command { name: "pbsdsh", main: pbsdsh::main, options: &pbsdsh::GRAMMAR },
+    Command { name: "pbs-config", main: pbs_config::main, options: &pbs_config::GRAMMAR },
 ];
 
 pub fn find(name: &str) -> Option<&'static Command> {

@@ -17,14 +17,14 @@ pub const LIBRARY: &str = "libtorque.so.2";
 /// As cargo names it.
 pub const BUILT_LIBRARY: &str = "libdrover_tm.so";
 
-enum Question {
+pub(crate) enum Question {
     CompilerFlags,
     LinkerFlags,
     Prefix,
     LibraryDir,
 }
 
-const GRAMMAR: Grammar<Vec<Question>> = crate::grammar(
+pub(crate) const GRAMMAR: Grammar<Vec<Question>> = crate::grammar(
     "[--cflags] [--libs] [--prefix] [--libdir]",
     "Say how to build against the TM library: cc $(pbs-config --cflags) x.c $(pbs-config --libs)",
     &[Section {

@@ -20,7 +20,7 @@ use crate::table::{Column, Table};
 use crate::{Failure, grammar};
 
 #[derive(Default)]
-struct Settings {
+pub(crate) struct Settings {
     json: bool,
     summary: bool,
     only_out: bool,
@@ -32,7 +32,7 @@ struct Settings {
 type Entry = Opt<Settings>;
 
 #[rustfmt::skip]
-const GRAMMAR: Grammar<Settings> = grammar(
+pub(crate) const GRAMMAR: Grammar<Settings> = grammar(
     "[OPTIONS] [NODE]...",
     "Shows the nodes that are named, or all of them.",
     &[

@@ -16,7 +16,7 @@ use crate::{Failure, grammar};
 type Request = request::Request<Option<HoldKind>>;
 
 #[rustfmt::skip]
-const GRAMMAR: Grammar<Request> = grammar(
+pub(crate) const GRAMMAR: Grammar<Request> = grammar(
     "OPTIONS JOB...",
     "Changes jobs. Of one that runs, only the name, walltime, mail and -r can be changed.",
     &[

@@ -37,6 +37,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use failure::Failure;
+use options::Documented;
 use sbcast::RECEIVER;
 
 /// The release of Slurm whose behaviour the commands follow. Tools choose their flags by it.
@@ -46,25 +47,26 @@ pub struct Command {
     pub name: &'static str,
     /// Gives the exit status.
     main: fn(Vec<OsString>) -> Result<u8, Failure>,
+    pub options: &'static dyn Documented,
 }
 
 pub const COMMANDS: &[Command] = &[
-    Command { name: "sbatch", main: sbatch::main },
-    Command { name: "srun", main: srun::main },
-    Command { name: "salloc", main: salloc::main },
-    Command { name: "sacct", main: sacct::main },
-    Command { name: "sacctmgr", main: sacctmgr::main },
-    Command { name: "sattach", main: sattach::main },
-    Command { name: "sbcast", main: sbcast::main },
-    Command { name: "scancel", main: scancel::main },
-    Command { name: "scontrol", main: scontrol::main },
-    Command { name: "seff", main: seff::main },
-    Command { name: "sinfo", main: sinfo::main },
-    Command { name: "sprio", main: sprio::main },
-    Command { name: "squeue", main: squeue::main },
-    Command { name: "sreport", main: sreport::main },
-    Command { name: "sshare", main: sshare::main },
-    Command { name: "sstat", main: sstat::main },
+    Command { name: "sbatch", main: sbatch::main, options: &sbatch::GRAMMAR },
+    Command { name: "srun", main: srun::main, options: &srun::GRAMMAR },
+    Command { name: "salloc", main: salloc::main, options: &salloc::GRAMMAR },
+    Command { name: "sacct", main: sacct::main, options: &sacct::GRAMMAR },
+    Command { name: "sacctmgr", main: sacctmgr::main, options: &sacctmgr::GRAMMAR },
+    Command { name: "sattach", main: sattach::main, options: &sattach::GRAMMAR },
+    Command { name: "sbcast", main: sbcast::main, options: &sbcast::GRAMMAR },
+    Command { name: "scancel", main: scancel::main, options: &scancel::GRAMMAR },
+    Command { name: "scontrol", main: scontrol::main, options: &scontrol::GRAMMAR },
+    Command { name: "seff", main: seff::main, options: &seff::GRAMMAR },
+    Command { name: "sinfo", main: sinfo::main, options: &sinfo::GRAMMAR },
+    Command { name: "sprio", main: sprio::main, options: &sprio::GRAMMAR },
+    Command { name: "squeue", main: squeue::main, options: &squeue::GRAMMAR },
+    Command { name: "sreport", main: sreport::main, options: &sreport::GRAMMAR },
+    Command { name: "sshare", main: sshare::main, options: &sshare::GRAMMAR },
+    Command { name: "sstat", main: sstat::main, options: &sstat::GRAMMAR },
 ];
 
 pub fn find(name: &str) -> Option<&'static Command> {

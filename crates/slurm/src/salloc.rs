@@ -28,7 +28,7 @@ type Request = request::Request<Allocation>;
 const BELL_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-struct Allocation {
+pub(crate) struct Allocation {
     no_shell: bool,
     /// None rings only after a long wait.
     bell: Option<bool>,
@@ -36,7 +36,7 @@ struct Allocation {
     kill_signal: Option<u8>,
 }
 
-const GRAMMAR: Grammar<Request> = Grammar {
+pub(crate) const GRAMMAR: Grammar<Request> = Grammar {
     synopsis: "[OPTIONS] [COMMAND [ARGUMENTS]]",
     about: "Waits for an allocation, and runs a command or your shell on this machine. `srun` then \
             starts tasks on the allocation's nodes, until the command ends.",

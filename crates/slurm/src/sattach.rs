@@ -19,7 +19,7 @@ use crate::srun::{Feed, Printer, RawMode, Tasks, duplicate};
 use crate::{output, report};
 
 #[derive(Default)]
-struct Settings {
+pub(crate) struct Settings {
     input_rank: Option<u32>,
     output_rank: Option<u32>,
     error_rank: Option<u32>,
@@ -32,7 +32,7 @@ struct Settings {
 
 type O = Opt<Settings>;
 
-const GRAMMAR: Grammar<Settings> = Grammar::new(
+pub(crate) const GRAMMAR: Grammar<Settings> = Grammar::new(
     "[OPTIONS] JOB.STEP",
     "Shows a running step's latest output and all that follows, and passes input to its tasks. \
      Ctrl-C leaves the step running.",

@@ -13,7 +13,7 @@ use crate::selection::{Clusters, Selection, Target};
 use crate::{report, values};
 
 #[derive(Default)]
-struct Settings {
+pub(crate) struct Settings {
     selection: Selection,
     clusters: Clusters,
     signal: Option<u8>,
@@ -26,7 +26,7 @@ struct Settings {
 
 type O = Opt<Settings>;
 
-const GRAMMAR: Grammar<Settings> = Grammar::new(
+pub(crate) const GRAMMAR: Grammar<Settings> = Grammar::new(
     "[OPTIONS] [JOB[_TASKS][.STEP]...]",
     "Ends jobs or steps, or sends them a signal. A job must pass every filter given.",
     &[

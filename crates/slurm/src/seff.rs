@@ -17,7 +17,7 @@ use crate::records::usage::{Metric, Statistic};
 use crate::sampling;
 use crate::selection::Target;
 
-const GRAMMAR: Grammar<bool> = Grammar::new(
+pub(crate) const GRAMMAR: Grammar<bool> = Grammar::new(
     "JOB...",
     "Reports how much of its CPUs and memory a job used.",
     &[Section {

@@ -13,7 +13,7 @@ use crate::selection::{Clusters, Target};
 use crate::values;
 
 #[derive(Default)]
-struct Settings {
+pub(crate) struct Settings {
     clusters: Clusters,
     jobs: Vec<Target>,
     uids: Vec<u32>,
@@ -37,7 +37,7 @@ struct Row {
 type O = Opt<Settings>;
 
 #[rustfmt::skip]
-const GRAMMAR: Grammar<Settings> = Grammar::new(
+pub(crate) const GRAMMAR: Grammar<Settings> = Grammar::new(
     "[OPTIONS]",
     "Shows the priority of each job that waits for resources: SITE, plus the points, less NICE.",
     &[Section { title: "Options", options: &[

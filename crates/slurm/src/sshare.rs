@@ -16,7 +16,7 @@ const USUAL: &str = "Account,User,RawShares,NormShares,RawUsage,EffectvUsage,Fai
 const LONG: &str = "Account,User,RawShares,NormShares,RawUsage,NormUsage,EffectvUsage,FairShare,LevelFS,GrpTRESMins";
 
 #[derive(Default)]
-struct Settings {
+pub(crate) struct Settings {
     style: ReportStyle,
     clusters: Clusters,
     accounts: Vec<String>,
@@ -40,7 +40,7 @@ struct Row {
 type O = Opt<Settings>;
 
 #[rustfmt::skip]
-const GRAMMAR: Grammar<Settings> = Grammar::new(
+pub(crate) const GRAMMAR: Grammar<Settings> = Grammar::new(
     "[OPTIONS]",
     "Lists the accounts, and you in each of yours, with their shares and decayed use in CPU seconds.",
     &[Section { title: "Options", options: &[

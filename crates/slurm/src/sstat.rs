@@ -23,7 +23,7 @@ const DEFAULT_FORMAT: &str = "JobID,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMS
     TRESUsageOutTot";
 
 #[derive(Default)]
-struct Settings {
+pub(crate) struct Settings {
     selection: Selection,
     style: ReportStyle,
     all_steps: bool,
@@ -32,7 +32,7 @@ struct Settings {
 
 type O = Opt<Settings>;
 
-const GRAMMAR: Grammar<Settings> = Grammar::new(
+pub(crate) const GRAMMAR: Grammar<Settings> = Grammar::new(
     "[OPTIONS] --jobs=JOB[.STEP],...",
     "Reports what running steps have used so far. With no step named, it shows a job's first.",
     &[Section { title: "Options", options: OPTIONS }],

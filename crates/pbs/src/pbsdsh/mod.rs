@@ -16,7 +16,7 @@ use relay::Relay;
 use crate::Failure;
 
 #[derive(Default)]
-struct Options {
+pub(crate) struct Options {
     copies: Option<u32>,
     slot: Option<u32>,
     host: Option<String>,
@@ -29,7 +29,7 @@ struct Options {
     all_variables: bool,
 }
 
-const GRAMMAR: Grammar<Options> = Grammar {
+pub(crate) const GRAMMAR: Grammar<Options> = Grammar {
     operands: Operands::EndOptions,
     ..crate::grammar(
         "[-c COPIES | -n SLOT | -h NODE] [-e NAMES | -E] [-o] [-s] [-u] [-v] [--] PROGRAM [ARGUMENT...]",

@@ -24,7 +24,7 @@ use jobs::View;
 use rows::{Family, Row};
 
 #[derive(Default)]
-struct Settings {
+pub(crate) struct Settings {
     subject: Subject,
     full: bool,
     json: bool,
@@ -54,7 +54,7 @@ enum Subject {
 type Entry = Opt<Settings>;
 
 #[rustfmt::skip]
-const GRAMMAR: Grammar<Settings> = grammar(
+pub(crate) const GRAMMAR: Grammar<Settings> = grammar(
     "[OPTIONS] [JOB | QUEUE]...",
     "Shows the jobs that have not finished, or those that are named.",
     &[

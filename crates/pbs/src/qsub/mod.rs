@@ -22,7 +22,8 @@ use crate::Failure;
 use crate::failure::in_pbs_terms;
 use crate::request::{Naming, current_directory};
 use crate::server::Server;
-use options::{GRAMMAR, Request};
+pub(crate) use options::GRAMMAR;
+use options::Request;
 use script::Script;
 
 /// What the command line and the script ask for.

@@ -30,8 +30,7 @@ impl<S> Grammar<S> {
     pub(super) fn help(&self) -> String {
         let mut text = format!("Usage: {} {}\n\n", report::command(), self.synopsis);
         text.extend(self.about.lines().map(|line| wrap(String::new(), 0, line.split(' '))));
-        let sections = self.sections.iter().map(|section| (section.title, section.options));
-        for (title, options) in sections.chain([("Help", Opt::STANDARD)]) {
+        for (title, options) in self.titled_sections() {
             let entries: String =
                 options.iter().filter(|option| option.works()).map(|o| self.entry(o)).collect();
             if !entries.is_empty() {
@@ -68,8 +67,7 @@ impl<S> Grammar<S> {
             Some(letter) => format!("  -{letter}, {}", option.form()),
             None => format!("      {}", option.form()),
         };
-        let variables = option.variables.split_whitespace();
-        let variables = variables.filter(|name| (self.reads_variable)(name));
+        let variables = self.variables_of(option);
         let variables: Vec<String> = variables.map(|name| format!("[{name}]")).collect();
         wrap(head, HELP_COLUMN, option.help.split(' ').chain(variables.iter().map(String::as_str)))
     }

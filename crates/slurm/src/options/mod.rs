@@ -5,11 +5,13 @@
 //! from that entry, so they cannot drift apart. Whatever is applied last wins.
 
 mod help;
+mod manual;
 mod parse;
 #[cfg(test)]
 mod tests;
 mod value;
 
+pub use manual::{Documented, Effect, Entry, Manual};
 pub use parse::{Given, Origin, Parsed, Word};
 pub use value::Value;
 
@@ -80,6 +82,16 @@ impl<S> Grammar<S> {
 
     fn options(&self) -> impl Iterator<Item = &'static Opt<S>> + use<S> {
         self.sections.iter().flat_map(|section| section.options).chain(Opt::<S>::STANDARD)
+    }
+
+    fn titled_sections(&self) -> impl Iterator<Item = (&'static str, &'static [Opt<S>])> + use<S> {
+        let sections = self.sections.iter().map(|section| (section.title, section.options));
+        sections.chain([("Help", Opt::STANDARD)])
+    }
+
+    fn variables_of(&self, option: &Opt<S>) -> impl Iterator<Item = &'static str> + use<S> {
+        let reads = self.reads_variable;
+        option.variables.split_whitespace().filter(move |name| reads(name))
     }
 }
 

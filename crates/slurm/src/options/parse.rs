@@ -115,8 +115,7 @@ impl<S> Grammar<S> {
     pub fn given_by_variables(&self) -> Vec<Given<S>> {
         let mut given = Vec::new();
         for option in self.options() {
-            let names = option.variables.split_whitespace();
-            for name in names.filter(|name| (self.reads_variable)(name)) {
+            for name in self.variables_of(option) {
                 let Some(text) = std::env::var_os(name) else { continue };
                 let says_no =
                     ["0", "no", "false", "off"].iter().any(|no| text.eq_ignore_ascii_case(no));

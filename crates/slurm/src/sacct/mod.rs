@@ -15,7 +15,8 @@ use crate::records::account::{Account, SACCT};
 use crate::records::runs::EarlierRuns;
 use crate::records::{account_json, job_facts, traffic};
 use crate::{report, view};
-use options::{GRAMMAR, Settings};
+pub(crate) use options::GRAMMAR;
+use options::Settings;
 
 const DEFAULT_FORMAT: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
 

@@ -27,7 +27,7 @@ use words::Command;
 pub use words::keyword;
 
 #[derive(Default)]
-struct Options {
+pub(crate) struct Options {
     style: ReportStyle,
     with_associations: bool,
     is_immediate: bool,
@@ -44,7 +44,7 @@ struct Site {
 type O = Opt<Options>;
 
 #[rustfmt::skip]
-const GRAMMAR: Grammar<Options> = Grammar::new(
+pub(crate) const GRAMMAR: Grammar<Options> = Grammar::new(
     "[OPTIONS] show|add|modify|delete account|user|association|qos [NAMES] [where CONDITIONS] [set SETTINGS]",
     "Manages accounts, their users and QOS. Until an account is added, a job may name any.\n\n\
      \x20 sacctmgr add account physics parent=science fairshare=10 GrpTRES=cpu=512\n\

@@ -21,7 +21,8 @@ use crate::failure::Failure;
 use crate::options::Parsed;
 use crate::report;
 use crate::request::{self, queue};
-use options::{GRAMMAR, Request};
+pub(crate) use options::GRAMMAR;
+use options::Request;
 use script::Script;
 
 pub fn main(arguments: Vec<OsString>) -> Result<u8, Failure> {

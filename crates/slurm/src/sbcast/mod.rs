@@ -28,7 +28,7 @@ pub const NO_LIBRARIES: &str =
 pub const NO_COMPRESSION: &str = "files are sent as they are";
 
 #[derive(Default)]
-struct Settings {
+pub(crate) struct Settings {
     target: Option<Target>,
     nodes: Vec<NodeName>,
     manner: Manner,
@@ -37,7 +37,7 @@ struct Settings {
 
 type O = Opt<Settings>;
 
-const GRAMMAR: Grammar<Settings> = Grammar::new(
+pub(crate) const GRAMMAR: Grammar<Settings> = Grammar::new(
     "[OPTIONS] SOURCE DESTINATION",
     "Copies a file to each node of a job. A copy appears whole or not at all.",
     &[Section { title: "Options", options: OPTIONS }],

@@ -22,7 +22,7 @@ use crate::failure::Failure;
 use crate::signals::{STOPPING, Signals};
 
 /// The binary's hidden first argument. It exits with the system's error number.
-pub const RECEIVER: Command = Command { name: "__receive", main };
+pub const RECEIVER: Command = Command { name: "__receive", main, options: &super::GRAMMAR };
 
 /// A task is born of a supervisor, so on any node this is that node's own copy of Drover.
 const PROGRAM: &str = "/proc/self/exe";

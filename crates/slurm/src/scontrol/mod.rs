@@ -28,7 +28,7 @@ use crate::selection::Clusters;
 use crate::view::choose_json;
 
 #[derive(Default)]
-struct Session {
+pub(crate) struct Session {
     one_line: bool,
     details: bool,
     quiet: bool,
@@ -41,7 +41,7 @@ struct Session {
 
 type O = Opt<Session>;
 
-const GRAMMAR: Grammar<Session> = Grammar::new(
+pub(crate) const GRAMMAR: Grammar<Session> = Grammar::new(
     "[OPTIONS] [COMMAND]",
     "Shows and changes jobs, nodes and partitions. The commands are: show job|step|node|partition|reservation|licenses [ID], \
      show config, show hostnames|hostlist|hostlistsorted [LIST], update JobId=ID|NodeName=NODES|PartitionName=NAME \

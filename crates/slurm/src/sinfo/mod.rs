@@ -16,7 +16,8 @@ use crate::records::node::{Group, RANGES, SHARED, SINFO};
 use crate::records::partition;
 use crate::records::reservation::{self, RESERVATIONS};
 use crate::view;
-use options::{GRAMMAR, Settings};
+pub(crate) use options::GRAMMAR;
+use options::Settings;
 
 pub fn main(arguments: Vec<OsString>) -> Result<u8, Failure> {
     let mut settings = Settings::default();

@@ -14,7 +14,8 @@ use crate::records::job::JOBS;
 use crate::records::step::{JobStep, STEPS};
 use crate::records::{job_facts, state};
 use crate::view;
-use options::{GRAMMAR, Settings};
+pub(crate) use options::GRAMMAR;
+use options::Settings;
 
 const DEFAULT_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
 const LONG_FORMAT: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";

@@ -23,7 +23,7 @@ use fields::{TABLE, TimeUnit};
 use request::{Kind, Request};
 
 #[derive(Default)]
-struct Options {
+pub(crate) struct Options {
     style: ReportStyle,
     clusters: Clusters,
     unit: TimeUnit,
@@ -34,7 +34,7 @@ struct Options {
 type O = Opt<Options>;
 
 #[rustfmt::skip]
-const GRAMMAR: Grammar<Options> = Grammar::new(
+pub(crate) const GRAMMAR: Grammar<Options> = Grammar::new(
     "[OPTIONS] REPORT [start=TIME] [end=TIME] [accounts=NAMES] [users=NAMES] [format=FIELDS]",
     "Reports the use of the cluster, by default yesterday's. The reports are:\n\n\
      \x20 cluster Utilization\n\
