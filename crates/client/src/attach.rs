@@ -17,6 +17,7 @@ use drover_wire::stream::{
 };
 use drover_wire::{Opening, socket};
 
+use crate::signpost::{self, Signpost};
 use crate::{Client, Error, Patience};
 
 /// What an event is taken to weigh besides its data, so that empty ones are acknowledged too.
@@ -68,7 +69,7 @@ struct HeldInput {
 }
 
 enum Link {
-    Up { stream: UnixStream, incoming: FrameBuffer, outgoing: Vec<u8> },
+    Up { stream: UnixStream, incoming: FrameBuffer, outgoing: Vec<u8>, signpost: Option<Signpost> },
     Down { retry_at: Instant },
 }
 
@@ -113,13 +114,12 @@ impl Attachment {
         matches!(&self.link, Link::Up { outgoing, .. } if !outgoing.is_empty())
     }
 
-    /// While the connection is down, how soon `advance` should be called.
+    /// How soon `advance` should be called, though there is nothing to read.
     pub fn retry_in(&self) -> Option<Duration> {
-        match self.link {
-            Link::Down { retry_at } if !self.is_done() => {
-                Some(retry_at.saturating_duration_since(Instant::now()))
-            }
-            _ => None,
+        match &self.link {
+            _ if self.is_done() => None,
+            Link::Up { signpost, .. } => signpost.as_ref().map(Signpost::look_in),
+            Link::Down { retry_at } => Some(retry_at.saturating_duration_since(Instant::now())),
         }
     }
 
@@ -172,7 +172,12 @@ impl Attachment {
     /// The events that one read brings, each with its node's id. A node's last event is `Done`,
     /// even if its supervisor was lost.
     pub fn advance(&mut self) -> Result<Vec<(u32, StepEvent)>, Error> {
-        if self.retry_in() == Some(Duration::ZERO) {
+        if let Link::Up { signpost: Some(signpost), .. } = &mut self.link
+            && signpost.has_moved()
+        {
+            self.lose();
+        }
+        if matches!(self.link, Link::Down { .. }) && self.retry_in() == Some(Duration::ZERO) {
             self.connect()?;
         }
         let mut events = Vec::new();
@@ -284,8 +289,8 @@ impl Attachment {
     }
 
     fn connect(&mut self) -> Result<(), Error> {
-        let stream = match socket::connect(self.client.socket()) {
-            Ok(stream) => stream,
+        let (stream, signpost) = match signpost::connect(self.client.socket()) {
+            Ok(connected) => connected,
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 return Err(Error::NotRunning { socket: self.client.socket().to_owned() });
             }
@@ -303,7 +308,7 @@ impl Attachment {
         let attach = Attach { step: self.step, nodes: self.nodes.iter_mut().map(resume).collect() };
         let mut outgoing = Vec::new();
         frame::encode(&Opening::Attach(attach), &mut outgoing)?;
-        self.link = Link::Up { stream, incoming: FrameBuffer::default(), outgoing };
+        self.link = Link::Up { stream, incoming: FrameBuffer::default(), outgoing, signpost };
         if !self.input.bytes.is_empty() {
             let data = self.input.bytes.clone().into();
             self.send_to_readers(ToStep::Input { offset: self.input.start, data })?;

@@ -16,13 +16,31 @@ pub struct ClusterDir(PathBuf);
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Daemon {
     Controller,
+    /// Numbered from 2. Any of the controllers may lead.
+    FurtherController(u32),
     Agent(NodeName),
+}
+
+impl Daemon {
+    /// The first is 1.
+    pub fn controller(number: u32) -> Self {
+        if number == 1 { Self::Controller } else { Self::FurtherController(number) }
+    }
+
+    pub fn controller_number(&self) -> Option<u32> {
+        match self {
+            Self::Controller => Some(1),
+            Self::FurtherController(number) => Some(*number),
+            Self::Agent(_) => None,
+        }
+    }
 }
 
 impl std::fmt::Display for Daemon {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Controller => f.write_str("the controller"),
+            Self::FurtherController(number) => write!(f, "controller {number}"),
             Self::Agent(node) => write!(f, "the agent of {node}"),
         }
     }
@@ -77,6 +95,18 @@ impl ClusterDir {
         self.0.join("door.sock")
     }
 
+    /// Where there are several controllers, each has its own, and [`Self::door`] is a link to the
+    /// leader's.
+    pub fn own_door(&self, controller: u32) -> PathBuf {
+        self.0.join(format!("door.{controller}.sock"))
+    }
+
+    /// The controller's own door that `door` now leads to, if it is such a link.
+    pub fn door_behind(door: &Path) -> Option<PathBuf> {
+        let name = fs::read_link(door).ok()?;
+        name.to_str()?.starts_with("door.").then(|| door.with_file_name(&name))
+    }
+
     /// Holds the links `sbatch`, `srun` and the rest.
     pub fn commands(&self) -> PathBuf {
         self.0.join("commands")
@@ -94,13 +124,14 @@ impl ClusterDir {
     pub fn home_of(&self, daemon: &Daemon) -> PathBuf {
         match daemon {
             Daemon::Controller => self.controller(),
+            Daemon::FurtherController(number) => self.controller().join(number.to_string()),
             Daemon::Agent(node) => self.nodes().join(&**node),
         }
     }
 
     pub fn door_of(&self, daemon: &Daemon) -> PathBuf {
         match daemon {
-            Daemon::Controller => self.door(),
+            Daemon::Controller | Daemon::FurtherController(_) => self.door(),
             Daemon::Agent(_) => self.home_of(daemon).join("door.sock"),
         }
     }
@@ -114,14 +145,24 @@ impl ClusterDir {
         self.controller().join("ready")
     }
 
-    /// The controller, and then the agents in name order.
-    pub fn daemons(&self) -> io::Result<Vec<Daemon>> {
-        let mut daemons = vec![Daemon::Controller];
+    pub fn controllers(&self) -> Vec<Daemon> {
+        let further = (2..).map(Daemon::FurtherController);
+        let further = further.take_while(|daemon| self.home_of(daemon).is_dir());
+        [Daemon::Controller].into_iter().chain(further).collect()
+    }
+
+    /// In name order.
+    pub fn agents(&self) -> io::Result<Vec<Daemon>> {
+        let mut agents = Vec::new();
         for entry in fs::read_dir(self.nodes())? {
-            daemons.push(Daemon::Agent(entry?.file_name().to_string_lossy().as_ref().into()));
+            agents.push(Daemon::Agent(entry?.file_name().to_string_lossy().as_ref().into()));
         }
-        daemons.sort();
-        Ok(daemons)
+        agents.sort();
+        Ok(agents)
+    }
+
+    pub fn daemons(&self) -> io::Result<Vec<Daemon>> {
+        Ok([self.controllers(), self.agents()?].concat())
     }
 
     /// None if it is not running. A daemon must not ask about itself: closing the file would

@@ -1,7 +1,7 @@
 //! The blocking client that every command uses.
 //!
 //! A call keeps its request id when it is sent again, so the client may retry through the restart
-//! of any daemon without doing anything twice.
+//! of any daemon, or a change of leader, without doing anything twice.
 
 mod accounts;
 mod attach;
@@ -11,6 +11,7 @@ mod discover;
 mod patience;
 mod queries;
 mod session;
+mod signpost;
 mod tasks;
 
 use std::io;
@@ -29,14 +30,17 @@ pub use queries::JobWithSteps;
 pub use session::Session;
 pub use tasks::{Tasks, own_task, parse_pbs_id};
 
+const IN_DOUBT: &str =
+    "the request may have been carried out, so look with `squeue` or `sacct` before you repeat it";
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error("no cluster is running at {}; start it with `drover up`, or start this host's `drover agent`", .socket.display())]
     NotRunning { socket: PathBuf },
-    #[error("the cluster at {} does not answer ({cause}); `drover status` says what to do", .socket.display())]
-    Unreachable { socket: PathBuf, cause: String },
+    #[error("the cluster at {} does not answer ({cause}); {}", .socket.display(), if *.is_in_doubt { IN_DOUBT } else { "`drover status` says what to do" })]
+    Unreachable { socket: PathBuf, cause: String, is_in_doubt: bool },
     #[error("cannot find a cluster: {0}")]
     NoCluster(String),
     #[error(transparent)]

@@ -11,11 +11,12 @@ pub enum Patience {
 
 impl Patience {
     pub const NONE: Self = Self::For(Duration::ZERO);
+    pub(crate) const OF_A_JOB: Self = Self::For(Duration::from_secs(300));
 
     /// A person at a prompt wants an answer; a job's script should ride out a restart.
     pub(crate) fn of_this_process() -> Self {
         let inside_job = std::env::var_os("SLURMD_NODENAME").is_some();
-        Self::For(Duration::from_secs(if inside_job { 300 } else { 10 }))
+        if inside_job { Self::OF_A_JOB } else { Self::For(Duration::from_secs(10)) }
     }
 
     /// How long to pause before trying again, or none if it is time to give up.

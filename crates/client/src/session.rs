@@ -6,12 +6,13 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use drover_model::{JobKind, RefusalKind, RunId};
+use drover_wire::Opening;
 use drover_wire::call::{Call, Follow, Reply, Request, RequestId};
 use drover_wire::frame::{self, FrameBuffer, FrameError};
-use drover_wire::{Opening, socket};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::{Client, Error, Patience};
+use crate::signpost::{self, Signpost};
+use crate::{Client, Error, IN_DOUBT, Patience};
 
 /// Either block in [`Session::next_reply`], or poll [`Session::descriptor`] beside other work and
 /// call [`Session::advance`].
@@ -20,10 +21,12 @@ pub struct Session {
     call: Call,
     link: Link,
     failing_since: Option<Instant>,
+    /// A connection was lost between the request and its reply.
+    went_unanswered: bool,
 }
 
 enum Link {
-    Up { stream: UnixStream, frames: FrameBuffer },
+    Up { stream: UnixStream, frames: FrameBuffer, signpost: Option<Signpost> },
     Down { retry_at: Instant },
 }
 
@@ -37,7 +40,7 @@ impl Session {
         id[..4].copy_from_slice(&((now.0 >> 6) as u32).to_be_bytes());
         let call = Call { id: RequestId(id), request };
         let link = Link::Down { retry_at: Instant::now() };
-        let mut session = Self { client, call, link, failing_since: None };
+        let mut session = Self { client, call, link, failing_since: None, went_unanswered: false };
         session.connect()?;
         Ok(session)
     }
@@ -66,10 +69,10 @@ impl Session {
         }
     }
 
-    /// While the connection is down, how soon `advance` should be called.
+    /// How soon `advance` should be called, though there is nothing to read.
     pub fn retry_in(&self) -> Option<Duration> {
-        match self.link {
-            Link::Up { .. } => None,
+        match &self.link {
+            Link::Up { signpost, .. } => signpost.as_ref().map(Signpost::look_in),
             Link::Down { retry_at } => Some(retry_at.saturating_duration_since(Instant::now())),
         }
     }
@@ -77,22 +80,36 @@ impl Session {
     /// The next reply, if one can be had without waiting. Call it until it gives none before
     /// polling again, and stop after the stream's last reply.
     pub fn advance(&mut self) -> Result<Option<Reply>, Error> {
-        if self.retry_in() == Some(Duration::ZERO) {
+        let is_time_to_connect = match &mut self.link {
+            Link::Up { signpost, .. } => signpost.as_mut().is_some_and(Signpost::has_moved),
+            Link::Down { retry_at } => *retry_at <= Instant::now(),
+        };
+        if is_time_to_connect {
+            self.went_unanswered |= self.descriptor().is_some();
             self.connect()?;
         }
-        let Link::Up { stream, frames } = &mut self.link else { return Ok(None) };
+        let Link::Up { stream, frames, .. } = &mut self.link else { return Ok(None) };
         match frames.read(&*stream) {
             Ok(Reply::Refused(refusal)) if refusal.kind == RefusalKind::Unreachable => {
                 self.lose(refusal.detail)?
             }
+            Ok(Reply::Refused(refusal))
+                if refusal.kind == RefusalKind::StoreFailed && self.is_in_doubt() =>
+            {
+                let detail = format!("the controller's store has failed; {IN_DOUBT}");
+                return Err(refusal.kind.because(detail).into());
+            }
             Ok(Reply::Refused(refusal)) => return Err(refusal.into()),
             Ok(reply) => {
-                self.failing_since = None;
+                (self.failing_since, self.went_unanswered) = (None, false);
                 self.note(&reply);
                 return Ok(Some(reply));
             }
             Err(FrameError::Io(error)) if error.kind() == io::ErrorKind::WouldBlock => {}
-            Err(error) if error.is_transient() => self.lose(error.to_string())?,
+            Err(error) if error.is_transient() => {
+                self.went_unanswered = true;
+                self.lose(error.to_string())?
+            }
             Err(error) => return Err(error.into()),
         }
         Ok(None)
@@ -116,14 +133,14 @@ impl Session {
     fn connect(&mut self) -> Result<(), Error> {
         let mut opening = Vec::new();
         frame::encode(&Opening::Call(Box::new(self.call.clone())), &mut opening)?;
-        let sent = socket::connect(&self.client.socket).and_then(|mut stream| {
+        let sent = signpost::connect(&self.client.socket).and_then(|(mut stream, signpost)| {
             stream.write_all(&opening)?;
             stream.set_nonblocking(true)?;
-            Ok(stream)
+            Ok(Link::Up { stream, frames: FrameBuffer::default(), signpost })
         });
         let socket = self.client.socket.clone();
         match sent {
-            Ok(stream) => self.link = Link::Up { stream, frames: FrameBuffer::default() },
+            Ok(link) => self.link = link,
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 return Err(Error::NotRunning { socket });
             }
@@ -139,15 +156,38 @@ impl Session {
         Ok(())
     }
 
+    fn is_in_doubt(&self) -> bool {
+        self.went_unanswered
+            && matches!(
+                self.call.request,
+                Request::Submit(_)
+                    | Request::StartStep(_)
+                    | Request::Act { .. }
+                    | Request::UpdateNodes { .. }
+                    | Request::Checkpoint(_)
+                    | Request::ChangeAccounts(_)
+                    | Request::Reserve(_)
+            )
+    }
+
     fn lose(&mut self, cause: String) -> Result<(), Error> {
         let patience = match self.call.request {
             Request::Follow(_) | Request::Wait(_) => Patience::Endless,
+            // An outage, however long, must not fail a job's script at its next step.
+            Request::StartStep(_) | Request::Task(_)
+                if self.client.patience == Patience::OF_A_JOB =>
+            {
+                Patience::Endless
+            }
+            Request::Release { .. } => Patience::OF_A_JOB,
             _ => self.client.patience,
         };
         let since = *self.failing_since.get_or_insert_with(Instant::now);
-        let pause = patience
-            .pause(since)
-            .ok_or_else(|| Error::Unreachable { socket: self.client.socket.clone(), cause })?;
+        let pause = patience.pause(since).ok_or_else(|| Error::Unreachable {
+            socket: self.client.socket.clone(),
+            cause,
+            is_in_doubt: self.is_in_doubt(),
+        })?;
         self.link = Link::Down { retry_at: Instant::now() + pause };
         Ok(())
     }

@@ -27,7 +27,7 @@ pub struct Agents {
 
 pub struct Agent {
     pub node: NodeName,
-    /// None for a login node, which is in `by_link` alone.
+    /// None for a login node or a standby, which is in `by_link` alone.
     pub address: Option<Address>,
     /// None for an agent on this machine, behind a Unix socket.
     member: Option<Member>,
@@ -75,7 +75,7 @@ impl Agents {
 
     pub fn remote_compute_node(&self, link: LinkId) -> Option<&NodeName> {
         let identity = &self.by_link.get(&link)?.member.as_ref()?.identity;
-        (identity.role != Role::Login).then_some(&identity.name)
+        (identity.role == Role::Compute).then_some(&identity.name)
     }
 
     pub fn links_by_credential(&self) -> HashMap<CredentialId, LinkId> {
@@ -152,6 +152,10 @@ impl Engine {
         let Some((members, member)) = self.members.as_ref().zip(agent.member.as_ref()) else {
             return Ok(());
         };
+        // Only a holder of the authority's key can make a controller's certificate.
+        if member.identity.role == Role::Controller {
+            return Ok(());
+        }
         members.in_good_standing(member).map(drop)
     }
 
@@ -160,6 +164,13 @@ impl Engine {
         if let Some(members) = &self.members {
             agent.send(ToAgent::Revoked(members.revoked.clone()));
         }
+        self.list_controllers().into_iter().for_each(|list| agent.send(list));
+    }
+
+    /// None unless they share a database from hosts of their own.
+    pub fn list_controllers(&self) -> Option<ToAgent> {
+        let endpoints = &self.roll.borrow().endpoints;
+        (!endpoints.is_empty()).then(|| ToAgent::Controllers(endpoints.clone()))
     }
 
     pub fn welcome_all(&self) {
@@ -238,7 +249,10 @@ impl Engine {
                 }
             }
             FromAgent::Load(load) => agent.load = Some(load),
-            FromAgent::Hello(_) | FromAgent::Login | FromAgent::Renew(_) => self.drop_agent(link),
+            FromAgent::Hello(_)
+            | FromAgent::Login
+            | FromAgent::Renew(_)
+            | FromAgent::Seek { .. } => self.drop_agent(link),
         }
     }
 

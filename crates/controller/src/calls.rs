@@ -86,8 +86,19 @@ impl Answer {
     }
 }
 
+/// Whether the database, or the lead, is lost for the moment. A write may then have happened.
+pub fn is_out_of_reach(error: &drover_store::Error) -> bool {
+    use drover_store::Error::{Deposed, Uncertain, Unreachable};
+    matches!(error, Deposed | Uncertain { .. } | Unreachable { .. })
+}
+
+/// Commands wait out an outage, and some must.
+pub fn kind_of(error: &drover_store::Error) -> RefusalKind {
+    if is_out_of_reach(error) { RefusalKind::Unreachable } else { RefusalKind::StoreFailed }
+}
+
 pub fn unreadable(error: drover_store::Error) -> Refusal {
-    RefusalKind::StoreFailed.because(format!("the controller cannot read its store: {error}"))
+    kind_of(&error).because(format!("the controller cannot read its store: {error}"))
 }
 
 impl Engine {

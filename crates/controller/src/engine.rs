@@ -4,6 +4,9 @@
 //! sends replies and orders. Requests gather while a commit is on its way to disk, so the busier
 //! the controller, the more each commit carries. Queries are answered at the end of a turn and see
 //! only what is stored.
+//!
+//! An engine lasts for one term. Nothing leaves it unless the term was still current after the
+//! turn's inputs had arrived, so no other controller can have changed what it is based on.
 
 use std::time::{Duration, SystemTime};
 
@@ -12,19 +15,22 @@ use drover_model::{JobId, Settings, Timestamp};
 use drover_store::{Blob, Commit, Store};
 use drover_wire::call::ControllerStatus;
 use drover_wire::membership::Verdict;
+use tokio::sync::watch;
 
 use crate::agents::Agents;
-use crate::calls::{Answer, Query, SessionKey};
+use crate::calls::{Answer, Query, SessionKey, is_out_of_reach};
 use crate::checkpoints::Watchers;
 use crate::followers::Followers;
 use crate::inbox::{Batch, Inbox, Input};
 use crate::liveness::Liveness;
 use crate::mail::Mailer;
-use crate::members::Members;
+use crate::members::{Members, Signer};
+use crate::office::Roll;
 use crate::payloads::Payloads;
 use crate::receipts::Receipts;
 use crate::samples::Samplings;
 use crate::tasks::Mourners;
+use crate::term::Term;
 use crate::waiting_steps::WaitingSteps;
 use crate::{Error, ReadSettings};
 
@@ -35,7 +41,19 @@ const GATHERING_TIME: Duration = Duration::from_millis(5);
 /// After a failed commit, nothing but a command tries again for this long.
 const PAUSE_AFTER_FAILURE_MILLIS: u64 = 1000;
 
+/// What an engine is given by the process that outlasts it.
+pub struct Charter {
+    pub term: Term,
+    pub settings: Settings,
+    pub read_settings: ReadSettings,
+    pub signer: Option<Signer>,
+    pub mailer: Mailer,
+    pub roll: watch::Receiver<Roll>,
+}
+
 pub struct Engine {
+    pub term: Term,
+    pub roll: watch::Receiver<Roll>,
     pub cluster: Cluster,
     pub store: Store,
     pub agents: Agents,
@@ -91,20 +109,19 @@ fn restore(store: &Store, settings: Settings, now: Timestamp) -> Result<Cluster,
 }
 
 impl Engine {
-    pub fn start(
-        mut store: Store,
-        settings: Settings,
-        read_settings: ReadSettings,
-        members: Option<Members>,
-        mailer: Mailer,
-    ) -> Result<Self, Error> {
+    pub fn start(mut store: Store, charter: Charter) -> Result<Self, Error> {
+        let Charter { term, settings, read_settings, signer, mailer, roll } = charter;
         let mut secret = [0; 32];
         rustix::rand::getrandom(&mut secret, rustix::rand::GetRandomFlags::empty())
             .map_err(std::io::Error::from)?;
-        let (epoch, secret) = store.begin_epoch(secret)?;
+        let (epoch, secret) = match term.epoch {
+            Some(epoch) => (epoch, store.adopt_epoch(epoch, secret)?),
+            None => store.begin_epoch(secret)?,
+        };
+        let members = signer.map(|signer| Members::read(&store, signer)).transpose()?;
         let now = clock();
         let identity = ControllerStatus {
-            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            host: crate::host_name(),
             pid: std::process::id(),
             uid: rustix::process::geteuid().as_raw(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -112,10 +129,14 @@ impl Engine {
             next_job: JobId::default(),
             pending_jobs: 0,
             running_jobs: 0,
+            epoch,
+            standbys: Vec::new(),
         };
         let mut engine = Self {
             cluster: restore(&store, settings, now)?,
             receipts: Receipts::starting_at(now),
+            term,
+            roll,
             store,
             agents: Agents::default(),
             liveness: Liveness::starting_now(),
@@ -140,11 +161,14 @@ impl Engine {
         Ok(engine)
     }
 
-    /// Fails only if the store can no longer even be read.
-    pub fn run(mut self, inbox: &Inbox) -> Result<(), Error> {
+    /// Until it is stopped, or the term is over. Fails if the store can no longer even be read.
+    pub fn run(&mut self, inbox: &Inbox) -> Result<(), Error> {
         let mut scripts_ended = 0;
         loop {
             let Batch { inputs, is_ahead } = self.await_inputs(inbox, scripts_ended);
+            if !self.term.is_current() {
+                return Ok(());
+            }
             scripts_ended = inputs.iter().filter(|input| input.ends_script()).count();
             self.now = clock();
             self.cluster.set_time(self.now);
@@ -167,6 +191,9 @@ impl Engine {
                         let _ = reply.send(verdict.map_or_else(Verdict::Refused, Verdict::Granted));
                     }
                     Input::Reload => drop(self.reload()),
+                    Input::NewRoll => {
+                        self.list_controllers().iter().for_each(|list| self.agents.tell_all(list))
+                    }
                     Input::Agent(link, message) => self.agent_message(link, message),
                     Input::AgentGone(link) => self.drop_agent(link),
                     Input::Stop => stopping = true,
@@ -219,6 +246,10 @@ impl Engine {
             outbox.append(self.cluster.take_outbox());
         }
         let Turn { blobs, postings, traffic, answers, queries } = std::mem::take(&mut self.turn);
+        // The commands of a term that has lapsed may have given up, and been told that they failed.
+        if !self.term.is_current() {
+            return Ok(());
+        }
         let committed = self.store.commit(&Commit {
             jobs: &outbox.jobs,
             steps: &outbox.steps,
@@ -238,6 +269,9 @@ impl Engine {
             drop_receipts_before: self.receipts.cutoff(self.now),
         });
         match committed {
+            // Each command calls again, and the next term finds its receipt if there is one.
+            Err(error) if is_out_of_reach(&error) => return Err(error.into()),
+            _ if !self.term.is_current() => return Ok(()),
             Ok(()) => {
                 self.receipts.saved(self.now);
                 self.perform(&mut outbox);

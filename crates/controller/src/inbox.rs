@@ -37,6 +37,8 @@ pub enum Input {
     },
     Petition(Petition, oneshot::Sender<Verdict>),
     Reload,
+    /// The controllers' addresses have changed.
+    NewRoll,
     Agent(LinkId, FromAgent),
     AgentGone(LinkId),
     Stop,

@@ -1,7 +1,8 @@
 //! The shell around the core: sockets, timers and commits.
 //!
 //! One thread serves the sockets and passes what arrives to the engine, a second thread that owns
-//! the core and the store.
+//! the core and the store. With a database, a third keeps the lease, and each term in which this
+//! controller leads has an engine of its own.
 
 mod accounts;
 mod agents;
@@ -9,12 +10,14 @@ mod calls;
 mod checkpoints;
 mod commands;
 mod disclosure;
+mod election;
 mod engine;
 mod followers;
 mod inbox;
 mod liveness;
 mod mail;
 mod members;
+mod office;
 mod orders;
 mod payloads;
 mod port;
@@ -25,6 +28,7 @@ mod samples;
 mod screening;
 mod server;
 mod tasks;
+mod term;
 mod traffic;
 mod vouching;
 mod waiting_steps;
@@ -33,18 +37,27 @@ use std::path::PathBuf;
 
 use drover_model::Settings;
 use drover_wire::Address;
+use drover_wire::lead::Candidate;
 
 pub use reload::ReadSettings;
 
 pub struct Config {
-    /// Holds the store.
+    /// Holds the store, unless that is a database.
     pub state_dir: PathBuf,
+    pub sharing: Option<Sharing>,
     pub settings: Settings,
     /// The socket for commands on this machine.
     pub door: PathBuf,
     /// Where agents connect.
     pub listen: Address,
     pub read_settings: ReadSettings,
+}
+
+/// A database, which other controllers may use too.
+pub struct Sharing {
+    pub database: drover_store::Database,
+    /// Where they are all on this machine: a link beside their doors, which leads to the leader's.
+    pub common_door: Option<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -55,6 +68,23 @@ pub enum Error {
     Trust(#[from] drover_trust::Error),
     #[error(transparent)]
     Io(#[from] std::io::Error),
+    #[error("another cluster uses this database: its controller is pid {} on {}, at {}; stop that cluster, or give this one a database of its own", .0.pid, .0.host, .0.address)]
+    OtherCluster(Box<Candidate>),
+}
+
+impl Error {
+    /// Whether waiting for the database would be in vain.
+    fn is_lasting(&self) -> bool {
+        use drover_store::Error::{Damaged, Foreign, Newer};
+        match self {
+            Self::Store(error) => matches!(error, Newer { .. } | Foreign(_) | Damaged(_)),
+            _ => true,
+        }
+    }
+}
+
+fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// Serves until SIGTERM or SIGINT. Running jobs carry on without it. SIGHUP reloads.

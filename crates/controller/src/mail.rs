@@ -15,6 +15,7 @@ use tokio::sync::mpsc::{self, Sender};
 const QUEUED_MAILS: usize = 10_000;
 const PATIENCE: Duration = Duration::from_secs(60);
 
+#[derive(Clone)]
 pub struct Mailer(Sender<Mail>);
 
 struct Mail {

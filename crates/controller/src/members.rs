@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use drover_core::Caller;
 use drover_model::{
-    Credential, CredentialId, Digest, Identity, Invitation, Member, NodeName, Refusal, RefusalKind,
-    Role, Timestamp,
+    Bytes, Credential, CredentialId, Digest, Identity, Invitation, Member, NodeName, Refusal,
+    RefusalKind, Role, Timestamp,
 };
 use drover_store::Store;
 use drover_trust::{Authority, Key, Keyring, Papers, Secret};
@@ -19,6 +19,7 @@ use drover_wire::call::Reply;
 use drover_wire::membership::{Directions, Grant, Join, MembershipRequest, PublicKey, Roster};
 
 use crate::Error;
+use crate::calls::{is_out_of_reach, kind_of};
 use crate::engine::Engine;
 
 /// The controller's own certificate lasts no longer than this, nor than a node's.
@@ -32,11 +33,20 @@ pub enum Petition {
     Renew(Member, PublicKey),
 }
 
-pub struct Members {
+/// Its key and its certificate.
+pub type AuthorityParts = (Bytes, Bytes);
+
+/// The authority, and the identity that it gives this process, which outlast each term.
+#[derive(Clone)]
+pub struct Signer {
     authority: Arc<Authority>,
     keyring: Arc<Keyring>,
     /// Where tokens lead.
     pub controller: Endpoint,
+}
+
+pub struct Members {
+    signer: Signer,
     /// A name has at most one that is not revoked.
     credentials: HashMap<CredentialId, Credential>,
     /// These two are indexes of the credentials.
@@ -45,28 +55,34 @@ pub struct Members {
     invitations: HashMap<Digest, Invitation>,
 }
 
-impl Members {
-    /// Makes the authority on first use, and gives this process the controller's identity.
-    pub fn open(store: &mut Store, controller: &Endpoint, lifetime: u32) -> Result<Self, Error> {
+impl Signer {
+    pub fn start(
+        parts: AuthorityParts,
+        controller: &Endpoint,
+        lifetime: u32,
+    ) -> Result<Self, Error> {
         let lifetime = lifetime.min(OWN_LIFETIME_SECONDS);
-        let parts = store.authority(Authority::generate()?.to_parts())?;
         let authority = Arc::new(Authority::from_parts(parts)?);
         let (grant, key) = own_certificate(&authority, lifetime)?;
         let papers = Papers::new(controller.host.clone(), controller.port, grant, &key);
         let keyring = drover_link::use_keyring(Keyring::new(papers, None)?);
         tokio::spawn(keep_own_certificate(Arc::clone(&authority), Arc::clone(&keyring), lifetime));
+        Ok(Self { authority, keyring, controller: controller.clone() })
+    }
+}
+
+impl Members {
+    pub fn read(store: &Store, signer: Signer) -> Result<Self, Error> {
         let invitations = store.invitations()?.into_iter();
         let mut members = Self {
-            authority,
-            keyring,
-            controller: controller.clone(),
+            signer,
             credentials: HashMap::new(),
             holders: HashMap::new(),
             revoked: Vec::new(),
             invitations: invitations.map(|record| (record.digest, record)).collect(),
         };
         store.credentials()?.into_iter().for_each(|record| members.note(record));
-        members.keyring.revoke(&members.revoked)?;
+        members.signer.keyring.revoke(&members.revoked)?;
         Ok(members)
     }
 
@@ -176,7 +192,7 @@ impl Engine {
 
     fn grant(&self, member: Member, key: PublicKey) -> Result<Grant, Refusal> {
         let seconds = self.cluster.settings().certificate_lifetime;
-        self.members()?.authority.grant(member, key, self.now, seconds).map_err(failed)
+        self.members()?.signer.authority.grant(member, key, self.now, seconds).map_err(failed)
     }
 
     fn enrol(
@@ -185,8 +201,11 @@ impl Engine {
         invitations: Vec<Invitation>,
     ) -> Result<(), Refusal> {
         self.store.enrol(&credentials, &invitations).map_err(|error| {
-            RefusalKind::StoreFailed
-                .because(format!("the controller cannot write to its store: {error}"))
+            if is_out_of_reach(&error) {
+                // It may have been stored, and only the next term will know.
+                self.term.end();
+            }
+            kind_of(&error).because(format!("the controller cannot write to its store: {error}"))
         })?;
         if let Some(members) = &mut self.members {
             credentials.into_iter().for_each(|record| members.note(record));
@@ -234,12 +253,15 @@ impl Engine {
         if !self.members()?.invitations.contains_key(&invitation.digest) {
             self.enrol(Vec::new(), vec![invitation])?;
         }
-        let Members { authority, controller, .. } = self.members()?;
+        let Signer { authority, controller, .. } = &self.members()?.signer;
+        let mut standbys = self.roll.borrow().endpoints.clone();
+        standbys.retain(|other| other != controller);
         Ok(Reply::Invited(Directions {
             host: controller.host.clone(),
             port: controller.port,
             pin: authority.pin(),
             uid: self.identity.uid,
+            standbys,
         }))
     }
 
@@ -275,7 +297,7 @@ impl Engine {
         }
         let numbers: Vec<_> = records.iter().map(|record| record.member.credential).collect();
         self.enrol(records, Vec::new())?;
-        self.members()?.keyring.revoke(&numbers).map_err(failed)?;
+        self.members()?.signer.keyring.revoke(&numbers).map_err(failed)?;
         let links = self.agents.links_by_credential();
         for &link in numbers.iter().filter_map(|number| links.get(number)) {
             self.drop_agent(link);

@@ -175,6 +175,7 @@ impl Engine {
                 next_job,
                 pending_jobs,
                 running_jobs,
+                standbys: self.roll.borrow().others.clone(),
                 ..self.identity.clone()
             },
         }

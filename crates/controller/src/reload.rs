@@ -1,12 +1,14 @@
 //! Reading the configuration again, for `scontrol reconfigure` and SIGHUP.
 
+use std::sync::Arc;
+
 use drover_model::{Refusal, RefusalKind, Settings};
 use drover_wire::call::Reply;
 
 use crate::engine::Engine;
 
 /// Gives the settings as they are now written, or says what is wrong with them.
-pub type ReadSettings = Box<dyn Fn() -> Result<Settings, String> + Send>;
+pub type ReadSettings = Arc<dyn Fn() -> Result<Settings, String> + Send + Sync>;
 
 impl Engine {
     pub fn reload(&mut self) -> Result<Reply, Refusal> {

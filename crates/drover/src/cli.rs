@@ -98,7 +98,13 @@ enum Command {
     /// Say what this machine can and cannot do, and the remedy
     Doctor(HostFile),
     /// Run a cluster's controller in the foreground
-    Controller(AnyPlace),
+    Controller {
+        #[command(flatten)]
+        place: AnyPlace,
+        /// Which of a private cluster's controllers to run [default: 1]
+        #[arg(long, requires = "dir", value_name = "N")]
+        number: Option<u32>,
+    },
     /// Run a node's agent in the foreground
     Agent {
         #[command(flatten)]
@@ -291,8 +297,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             let runs_jobs = site.as_ref().is_none_or(Site::runs_jobs);
             return doctor::print(site::findings(&door, site), runs_jobs, criu.as_deref());
         }
-        Command::Controller(place) => match place.private.dir {
-            Some(_) => daemon::controller(&place.private.existing()?)?,
+        Command::Controller { place, number } => match place.private.dir {
+            Some(_) => daemon::controller(&place.private.existing()?, number.unwrap_or(1))?,
             None => site::controller(place.host.site()?)?,
         },
         Command::Agent { place, name } => match (&place.private.dir, name) {

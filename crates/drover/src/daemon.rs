@@ -3,9 +3,12 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use drover_client::{ClusterDir, Daemon};
+use drover_controller::Sharing;
+use drover_link::Controllers;
 use drover_model::{NodeName, Settings};
 use drover_wire::Address;
 use rustix::fs::{FlockOperation, Mode, fcntl_lock};
@@ -16,18 +19,24 @@ use tracing_subscriber::filter::LevelFilter;
 use crate::local::{Shape, configuration, files, host};
 use crate::output::shown;
 
-pub fn controller(dir: &ClusterDir) -> anyhow::Result<()> {
-    let _lock = begin(dir, &Daemon::Controller)?;
+pub fn controller(dir: &ClusterDir, number: u32) -> anyhow::Result<()> {
+    let (shape, daemon) = (Shape::saved(dir)?, Daemon::controller(number));
+    if !dir.controllers().contains(&daemon) {
+        bail!("this cluster has no {daemon}");
+    }
+    let _lock = begin(dir, &daemon)?;
     rustix::process::umask(Mode::from_raw_mode(0o077));
     raise_descriptor_limit()?;
     let own = dir.clone();
-    let settings = Shape::saved(dir)?.settings(&files::configuration(dir))?;
+    let settings = shape.settings(&files::configuration(dir))?;
+    let common_door = (shape.controller_count() > 1).then(|| dir.door());
     Ok(drover_controller::run(drover_controller::Config {
         state_dir: dir.controller(),
         settings: with_checkpoints_in(dir, settings),
-        door: dir.door(),
-        listen: address(dir, &Daemon::Controller),
-        read_settings: Box::new(move || {
+        door: if common_door.is_some() { dir.own_door(number) } else { dir.door() },
+        sharing: shape.database()?.map(|database| Sharing { database, common_door }),
+        listen: address(dir, &daemon),
+        read_settings: Arc::new(move || {
             let settings = configuration::read_again(&own).map_err(|error| format!("{error:#}"))?;
             Ok(with_checkpoints_in(&own, settings))
         }),
@@ -52,7 +61,10 @@ pub fn agent(dir: &ClusterDir, name: NodeName) -> anyhow::Result<()> {
         spool_dir: files::spool(dir, &daemon),
         door: dir.door_of(&daemon),
         listen: address(dir, &daemon),
-        controller: address(dir, &Daemon::Controller),
+        controllers: Controllers {
+            addresses: dir.controllers().iter().map(|daemon| address(dir, daemon)).collect(),
+            memory: Some(files::known_controllers(dir, &daemon)),
+        },
         commands_dir: Some(dir.commands()),
         cpus: shape.cpus,
         memory_mb: shape.memory_mb,

@@ -1,15 +1,17 @@
 //! `drover status`: the daemons, from their locks, and the cluster, if the controller answers.
+//!
+//! Of several controllers, `controller` is the one that leads, or last did.
 
 use std::fmt::Write;
 use std::path::Path;
 use std::time::Duration;
 
-use drover_client::{ClusterDir, Daemon};
-use drover_model::{NodeName, NodeStatus};
-use drover_wire::call::ClusterStatus;
+use drover_client::{Client, ClusterDir, Daemon, Error};
+use drover_model::{Escaped, NodeName, NodeStatus};
+use drover_wire::call::{ClusterStatus, ControllerStatus};
 use serde::Serialize;
 
-use crate::local::ask;
+use crate::local::{call_within, within};
 use crate::output::{self, count, shown};
 
 const ANSWER_TIME: Duration = Duration::from_secs(5);
@@ -19,6 +21,7 @@ struct Status {
     directory: Option<String>,
     socket: String,
     controller: Controller,
+    standbys: Vec<Standby>,
     agents: Vec<Agent>,
 }
 
@@ -30,6 +33,18 @@ struct Controller {
     version: Option<String>,
     running_jobs: Option<u64>,
     pending_jobs: Option<u64>,
+    epoch: Option<u64>,
+    /// Why it does not respond.
+    problem: Option<String>,
+}
+
+#[derive(Serialize, Default)]
+struct Standby {
+    pid: Option<u32>,
+    host: Option<String>,
+    address: Option<String>,
+    responding: bool,
+    version: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -55,16 +70,18 @@ struct Node {
 pub fn print(socket: &Path, json: bool) -> anyhow::Result<()> {
     let dir = ClusterDir::around(socket);
     let socket = dir.as_ref().map_or(socket.to_owned(), ClusterDir::door);
-    let cluster = ask(&socket, ANSWER_TIME);
     // The locks are private to the cluster's owner; other users get the controller's word.
     // So does everyone for a nest, whose agents are on other hosts.
     let local = dir.as_ref().filter(|dir| !crate::nest::home::is_locked(dir));
-    let (controller, agents) = match (local.and_then(pids_from_locks), &cluster) {
-        (Some(pids), _) => pids,
-        (None, Some(cluster)) => pids_from_controller(cluster),
-        (None, None) => (None, Vec::new()),
+    let (cluster, problem) = match ask_leader(&socket, local) {
+        Ok(cluster) => (Some(cluster), None),
+        Err(problem) => (None, Some(problem)),
     };
     let reported = cluster.as_ref().map(|cluster| &cluster.controller);
+    let Pids { controller, standbys, agents } = local
+        .and_then(|dir| pids_from_locks(dir, reported))
+        .or_else(|| cluster.as_ref().map(pids_from_controller))
+        .unwrap_or_default();
     let nodes = cluster.as_ref().map_or(&[][..], |cluster| &cluster.nodes);
     let status = Status {
         directory: dir.map(|dir| shown(dir.path()).to_string()),
@@ -76,7 +93,10 @@ pub fn print(socket: &Path, json: bool) -> anyhow::Result<()> {
             version: reported.map(|controller| controller.version.clone()),
             running_jobs: reported.map(|controller| controller.running_jobs),
             pending_jobs: reported.map(|controller| controller.pending_jobs),
+            epoch: reported.map(|controller| controller.epoch),
+            problem,
         },
+        standbys,
         agents: agents.into_iter().map(|(name, pid)| Agent::new(&name, pid, nodes)).collect(),
     };
     output::print(if json {
@@ -86,15 +106,46 @@ pub fn print(socket: &Path, json: bool) -> anyhow::Result<()> {
     })
 }
 
-type Pids = (Option<u32>, Vec<(NodeName, Option<u32>)>);
+/// Waits out a takeover, where one is to be expected.
+fn ask_leader(door: &Path, dir: Option<&ClusterDir>) -> Result<ClusterStatus, String> {
+    let may_take_over = dir.is_some_and(|dir| {
+        let controllers = dir.controllers();
+        controllers.len() > 1
+            && controllers.iter().any(|own| matches!(dir.pid_of(own), Ok(Some(_))))
+    });
+    let mut answer = None;
+    within(ANSWER_TIME, || {
+        answer = call_within(door, ANSWER_TIME, Client::cluster);
+        !may_take_over || matches!(answer, Some(Ok(_)))
+    });
+    answer.ok_or("it is stopped or stuck")?.map_err(|error| match error {
+        Error::Unreachable { cause, .. } => cause,
+        error => error.to_string(),
+    })
+}
 
-fn pids_from_locks(dir: &ClusterDir) -> Option<Pids> {
-    let mut pids = Pids::default();
+#[derive(Default)]
+struct Pids {
+    controller: Option<u32>,
+    standbys: Vec<Standby>,
+    agents: Vec<(NodeName, Option<u32>)>,
+}
+
+fn pids_from_locks(dir: &ClusterDir, reported: Option<&ControllerStatus>) -> Option<Pids> {
+    let (mut pids, leaders_door) = (Pids::default(), ClusterDir::door_behind(&dir.door()));
+    let mut standing_by: Vec<Standby> = reported.into_iter().flat_map(standbys_of).collect();
     for daemon in dir.daemons().ok()? {
         let pid = dir.pid_of(&daemon).ok()?.map(|pid| pid.as_raw_nonzero().get().unsigned_abs());
+        let leads = daemon.controller_number().is_some_and(|number| {
+            leaders_door.as_ref().map_or(number == 1, |door| *door == dir.own_door(number))
+        });
         match daemon {
-            Daemon::Controller => pids.0 = pid,
-            Daemon::Agent(name) => pids.1.push((name, pid)),
+            Daemon::Agent(name) => pids.agents.push((name, pid)),
+            _ if leads => pids.controller = pid,
+            _ => {
+                let known = standing_by.extract_if(.., |standby| standby.pid == pid).next();
+                pids.standbys.push(known.unwrap_or(Standby { pid, ..Standby::default() }));
+            }
         }
     }
     Some(pids)
@@ -104,7 +155,21 @@ fn pids_from_controller(cluster: &ClusterStatus) -> Pids {
     let agent = |status: &NodeStatus| {
         (status.node.name.clone(), status.responding.then_some(status.node.facts.agent_pid))
     };
-    (Some(cluster.controller.pid), cluster.nodes.iter().map(agent).collect())
+    Pids {
+        controller: Some(cluster.controller.pid),
+        standbys: standbys_of(&cluster.controller).collect(),
+        agents: cluster.nodes.iter().map(agent).collect(),
+    }
+}
+
+fn standbys_of(leader: &ControllerStatus) -> impl Iterator<Item = Standby> {
+    leader.standbys.iter().map(|(standby, is_alive)| Standby {
+        pid: Some(standby.pid),
+        host: Some(standby.host.clone()),
+        address: Some(standby.address.to_string()),
+        responding: *is_alive,
+        version: Some(standby.version.clone()),
+    })
 }
 
 impl Agent {
@@ -130,7 +195,8 @@ impl Agent {
 
 impl Status {
     fn text(&self) -> Result<String, std::fmt::Error> {
-        let Self { controller, agents, .. } = self;
+        let Self { controller, standbys, agents, .. } = self;
+        let problem = controller.problem.as_ref().map(|problem| Escaped(problem.as_bytes()));
         let width =
             agents.iter().map(|agent| agent.name.len()).fold("controller".len(), usize::max);
         let row = |name: &str, pid: Option<u32>, responding: bool| match pid {
@@ -140,10 +206,9 @@ impl Status {
             Some(pid) => format!("{name:<width$}  pid {pid}, not responding"),
         };
         let mut text = format!("Cluster at {}\n", self.directory.as_ref().unwrap_or(&self.socket));
-        if self.directory.is_none() && !controller.responding {
-            return Ok(
-                text + "The controller does not answer; `drover doctor` says where the fault is.\n"
-            );
+        if let (None, Some(problem)) = (&self.directory, &problem) {
+            writeln!(text, "The controller does not answer: {problem}")?;
+            return Ok(text + "`drover doctor` says where the fault is.\n");
         }
         text += &row("controller", controller.pid, controller.responding);
         if let (None, Some(host)) = (&self.directory, &controller.host) {
@@ -151,6 +216,17 @@ impl Status {
         }
         if let (Some(running), Some(pending)) = (controller.running_jobs, controller.pending_jobs) {
             write!(text, ", {} running, {pending} waiting", count(running, "job"))?;
+        }
+        if let (Some(_), Some(problem)) = (controller.pid, &problem) {
+            write!(text, ": {problem}")?;
+        }
+        for standby in standbys {
+            // Only a leader can vouch for it.
+            let responding = standby.responding || !controller.responding;
+            write!(text, "\n{}", row("standby", standby.pid, responding))?;
+            if let (None, Some(host)) = (&self.directory, &standby.host) {
+                write!(text, " on {host}")?;
+            }
         }
         for agent in agents {
             write!(text, "\n{}", row(&agent.name, agent.pid, agent.responding))?;
@@ -165,7 +241,8 @@ impl Status {
                 write!(text, ", takes no jobs: {reason}")?;
             }
         }
-        if controller.pid.is_none() || agents.iter().any(|agent| agent.pid.is_none()) {
+        let others = standbys.iter().map(|own| own.pid).chain(agents.iter().map(|own| own.pid));
+        if others.chain([controller.pid]).any(|pid| pid.is_none()) {
             text += match self.directory {
                 Some(_) => "\n`drover up` starts whatever is not running.",
                 None => "\nRun `drover doctor` on a node that does not respond.",

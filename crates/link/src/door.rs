@@ -15,7 +15,7 @@ use drover_wire::stream::{Attach, Route, Up};
 use rustix::process::{Resource, geteuid, getrlimit};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use crate::allowance::Allowance;
 use crate::transport::SocketFile;
@@ -52,10 +52,14 @@ impl Replies {
     }
 }
 
-pub struct Door(SocketFile);
+pub struct Door {
+    socket: SocketFile,
+    interruption: Arc<Notify>,
+}
 
 struct Doorman<D> {
     desk: D,
+    interruption: Arc<Notify>,
     sessions: AtomicU64,
     visitors: Mutex<HashMap<u32, Visitor>>,
 }
@@ -69,15 +73,22 @@ struct Visitor {
 impl Door {
     /// A daemon run by root admits every local user; any other admits its own user, and root.
     pub fn bind(path: &Path) -> io::Result<Self> {
-        SocketFile::bind(path, if geteuid().is_root() { 0o666 } else { 0o600 }).map(Self)
+        let socket = SocketFile::bind(path, if geteuid().is_root() { 0o666 } else { 0o600 })?;
+        Ok(Self { socket, interruption: Arc::default() })
+    }
+
+    /// Notifying its waiters has every command that awaits a reply call again. Steps' streams go on.
+    pub fn interruption(&self) -> Arc<Notify> {
+        Arc::clone(&self.interruption)
     }
 
     /// Runs until it is dropped.
     pub async fn serve(self, desk: impl Desk) {
-        let doorman =
-            Arc::new(Doorman { desk, sessions: AtomicU64::new(0), visitors: Mutex::default() });
+        let Self { socket, interruption } = self;
+        let (sessions, visitors) = (AtomicU64::new(0), Mutex::default());
+        let doorman = Arc::new(Doorman { desk, interruption, sessions, visitors });
         loop {
-            let (stream, doorman) = (self.0.accept().await, Arc::clone(&doorman));
+            let (stream, doorman) = (socket.accept().await, Arc::clone(&doorman));
             tokio::spawn(async move {
                 if let Err(error) = doorman.admit(stream).await {
                     tracing::debug!("a command's connection failed: {error}");
@@ -173,6 +184,7 @@ impl<D: Desk> Doorman<D> {
         user: User,
         call: Box<Call>,
     ) {
+        let mut interrupted = std::pin::pin!(self.interruption.notified());
         let (session, mut replies) = self.deliver(user, call);
         loop {
             tokio::select! {
@@ -190,6 +202,7 @@ impl<D: Desk> Doorman<D> {
                         break;
                     }
                 }
+                () = &mut interrupted => return,
                 // A command sends nothing after its call, so anything here means that it is gone.
                 _ = connection.reader.next::<()>() => break,
             }
@@ -200,7 +213,13 @@ impl<D: Desk> Doorman<D> {
     async fn route(&self, user: User, attach: &Attach) -> Result<Route, Refusal> {
         // The request changes nothing, so it needs no id of its own.
         let call = Call { id: RequestId([0; 16]), request: Request::Route(attach.step) };
-        match self.deliver(user, Box::new(call)).1.recv().await {
+        let interrupted = self.interruption.notified();
+        let (_, mut replies) = self.deliver(user, Box::new(call));
+        let reply = tokio::select! {
+            reply = replies.recv() => reply,
+            () = interrupted => None,
+        };
+        match reply {
             Some((Reply::Route(route), _)) => Ok(route),
             Some((Reply::Refused(refusal), _)) => Err(refusal),
             _ => Err(RefusalKind::Unreachable.because("the controller did not answer")),

@@ -2,12 +2,14 @@
 //!
 //! Everything here runs on a Tokio runtime, which may be single-threaded.
 
+mod acquaintance;
 mod allowance;
 mod connection;
 mod door;
 mod enrolment;
 mod lobby;
 mod login;
+mod lookout;
 mod peer;
 mod relay;
 mod tls;
@@ -15,6 +17,7 @@ mod transport;
 mod unix;
 mod uplink;
 
+pub use acquaintance::Controllers;
 pub use connection::{Connection, Peer, Reader, Writer};
 pub use door::{Desk, Door, DoorEvent, Replies};
 pub use enrolment::{EnrolmentError, join};

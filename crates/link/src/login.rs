@@ -1,19 +1,12 @@
 //! A login node's agent: a door, and nothing behind it but the way to the controller.
 
 use drover_model::Refusal;
-use drover_wire::Address;
-use drover_wire::agent::FromAgent;
 
-use crate::{Door, Uplink};
+use crate::{Controllers, Door, Uplink};
 
 /// Returns only if the controller turns this host away.
-pub async fn serve_login(door: Door, controller: Address) -> Refusal {
-    let uplink = Uplink::new(controller);
+pub async fn serve_login(door: Door, controllers: Controllers) -> Refusal {
+    let uplink = Uplink::new(controllers);
     tokio::spawn(door.serve(uplink.clone()));
-    loop {
-        match uplink.connect_saying(FromAgent::Login).await {
-            Ok((_, mut incoming)) => while incoming.next().await.is_some() {},
-            Err(refusal) => return refusal,
-        }
-    }
+    uplink.carry_calls().await
 }

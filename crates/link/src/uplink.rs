@@ -1,4 +1,4 @@
-//! An agent's connection to the controller, which also carries its door's calls.
+//! An agent's connection to the controller that leads, which also carries its door's calls.
 //!
 //! ```text
 //! loop {
@@ -9,23 +9,23 @@
 //! ```
 
 use std::collections::HashMap;
-use std::io::ErrorKind;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use drover_model::{JobId, Refusal, RefusalKind};
-use drover_wire::Address;
+use drover_model::{JobId, Refusal, RefusalKind, Role};
+use drover_wire::Endpoint;
 use drover_wire::agent::{FromAgent, Hello, Order, ToAgent, Welcome};
 use drover_wire::call::Reply;
 use drover_wire::frame::FrameError;
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::task::JoinHandle;
 
-use crate::{Connection, Desk, DoorEvent, Reader, Replies, connect, enrolment, tls, transport};
+use crate::lookout::{self, Lookouts, Tie, Trouble};
+use crate::{Connection, Controllers, Desk, DoorEvent, Reader, Replies, enrolment, transport};
 
 #[derive(Clone)]
 pub struct Uplink {
-    address: Address,
+    lookouts: Arc<Lookouts>,
     state: Arc<Mutex<State>>,
     patience: Option<Duration>,
 }
@@ -54,15 +54,29 @@ pub struct Incoming {
     uplink: Uplink,
     reader: Reader,
     writing: JoinHandle<()>,
+    tie: Tie,
 }
 
 impl Uplink {
     /// From now on, a host's certificate is kept renewed.
-    pub fn new(address: Address) -> Self {
-        if let (Address::Tcp(controller), Some(keyring)) = (&address, transport::keyring()) {
-            tokio::spawn(enrolment::keep_renewed(Arc::clone(keyring), controller.clone()));
+    pub fn new(controllers: Controllers) -> Self {
+        let lookouts = Lookouts::post(controllers);
+        // A standby makes its own.
+        if let Some(keyring) = transport::keyring()
+            && keyring.grant().member.identity.role != Role::Controller
+        {
+            tokio::spawn(enrolment::keep_renewed(Arc::clone(keyring), Arc::clone(&lookouts)));
         }
-        Self { address, state: Arc::default(), patience: None }
+        Self { lookouts, state: Arc::default(), patience: None }
+    }
+
+    /// Replaces the controllers that it has learnt of.
+    pub fn learn(&self, controllers: Vec<Endpoint>) {
+        self.lookouts.learn(controllers);
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.state().outgoing.is_some()
     }
 
     /// For a controller that never restarts: a closed port, or this long a silence, is its end.
@@ -70,50 +84,64 @@ impl Uplink {
         Self { patience, ..self }
     }
 
-    /// Tries until the controller answers, and fails if it turns the agent away or is given up.
+    /// Tries until a leader answers, and fails if it turns the agent away or is given up.
     /// Safe to cancel. Drop the last [`Incoming`] first.
     pub async fn connect(&self, hello: Hello) -> Result<(Welcome, Incoming), Refusal> {
         self.connect_saying(FromAgent::Hello(Box::new(hello))).await
     }
 
-    pub(crate) async fn connect_saying(
-        &self,
-        hello: FromAgent,
-    ) -> Result<(Welcome, Incoming), Refusal> {
-        let since = Instant::now();
-        let mut last_complaint = String::new();
+    /// Carries calls and nothing else, until the leader turns this host away.
+    pub async fn carry_calls(&self) -> Refusal {
         loop {
-            let complaint = match self.greet(&hello).await {
-                Ok((ToAgent::Welcome(welcome), connection)) => {
-                    let incoming = self.adopt(connection, welcome.epoch);
-                    return Ok((welcome, incoming));
+            match self.connect_saying(FromAgent::Login).await {
+                Ok((_, mut incoming)) => while incoming.next().await.is_some() {},
+                Err(refusal) => return refusal,
+            }
+        }
+    }
+
+    async fn connect_saying(&self, hello: FromAgent) -> Result<(Welcome, Incoming), Refusal> {
+        let since = Instant::now();
+        let (mut last_complaint, mut first_greeting) = (String::new(), None);
+        loop {
+            let trouble = match self.lookouts.leader().await {
+                Ok((mut connection, mut tie)) => {
+                    let trouble = match greet(&mut connection, &mut tie, &hello).await {
+                        Ok(ToAgent::Welcome(welcome)) => {
+                            let incoming = self.adopt(connection, tie, welcome.epoch);
+                            return Ok((welcome, incoming));
+                        }
+                        Ok(ToAgent::Rejected(refusal)) => match refusal.kind {
+                            RefusalKind::Unreachable => refusal.detail.into(),
+                            _ => return Err(refusal),
+                        },
+                        Ok(_) => "it did not answer the greeting".to_owned().into(),
+                        Err(error) => Trouble::from(error),
+                    };
+                    drop((connection, tie));
+                    let failing_since = *first_greeting.get_or_insert_with(Instant::now);
+                    tokio::time::sleep(lookout::pause(failing_since)).await;
+                    trouble
                 }
-                Ok((ToAgent::Rejected(refusal), _)) if refusal.kind != RefusalKind::Unreachable => {
-                    return Err(refusal);
+                Err(trouble) => trouble,
+            };
+            let complaint = trouble.detail;
+            match self.patience {
+                _ if trouble.is_revoked => {
+                    return Err(RefusalKind::PermissionDenied.because(complaint));
                 }
-                Ok((ToAgent::Rejected(refusal), _)) => refusal.detail,
-                Ok(_) => "it did not answer the greeting".to_owned(),
-                Err(FrameError::Io(error)) if tls::is_revoked(&error) => {
-                    return Err(RefusalKind::PermissionDenied.because(tls::explain(&error)));
-                }
-                Err(FrameError::Io(error))
-                    if self.patience.is_some() && error.kind() == ErrorKind::ConnectionRefused =>
-                {
+                Some(_) if trouble.is_closed_port => {
                     return Err(RefusalKind::Unreachable.because("it has stopped"));
                 }
-                Err(FrameError::Io(error)) => tls::explain(&error),
-                Err(error) => error.to_string(),
-            };
-            if self.patience.is_some_and(|patience| since.elapsed() > patience) {
-                return Err(RefusalKind::Unreachable.because(complaint));
+                Some(patience) if since.elapsed() > patience => {
+                    return Err(RefusalKind::Unreachable.because(complaint));
+                }
+                _ => {}
             }
             if complaint != last_complaint && since.elapsed() > Duration::from_secs(1) {
                 tracing::warn!("cannot reach the controller, and will keep trying: {complaint}");
                 last_complaint = complaint;
             }
-            let pause =
-                (since.elapsed() / 4).clamp(Duration::from_millis(5), Duration::from_secs(1));
-            tokio::time::sleep(pause).await;
         }
     }
 
@@ -124,13 +152,8 @@ impl Uplink {
         }
     }
 
-    async fn greet(&self, hello: &FromAgent) -> Result<(ToAgent, Connection), FrameError> {
-        let mut connection = connect(&self.address).await?;
-        connection.writer.send(hello).await?;
-        Ok((connection.reader.opening().await?, connection))
-    }
-
-    fn adopt(&self, Connection { reader, mut writer }: Connection, epoch: u64) -> Incoming {
+    fn adopt(&self, connection: Connection, tie: Tie, epoch: u64) -> Incoming {
+        let Connection { reader, mut writer } = connection;
         let (outgoing, messages) = mpsc::unbounded_channel();
         let mut state = self.state();
         state.outgoing = Some(outgoing);
@@ -142,7 +165,7 @@ impl Uplink {
             // The controller then closes its side, which the reader finds.
             writer.close().await;
         });
-        Incoming { uplink: self.clone(), reader, writing }
+        Incoming { uplink: self.clone(), reader, writing, tie }
     }
 
     /// One user's call must not cost every user the connection.
@@ -160,13 +183,30 @@ impl Uplink {
     }
 }
 
+async fn greet(
+    connection: &mut Connection,
+    tie: &mut Tie,
+    hello: &FromAgent,
+) -> Result<ToAgent, FrameError> {
+    let exchange = async {
+        connection.writer.send(hello).await?;
+        connection.reader.opening().await
+    };
+    tokio::select! {
+        biased;
+        _ = &mut tie.ousted => Err(FrameError::Closed),
+        answer = exchange => answer,
+    }
+}
+
 impl Desk for Uplink {
     fn deliver(&self, event: DoorEvent) {
         let mut state = self.state();
         let message = match event {
             DoorEvent::Call { replies, .. } if state.outgoing.is_none() => {
+                let cause = self.lookouts.trouble().detail;
                 let refusal = RefusalKind::Unreachable
-                    .because("this node's agent cannot reach the controller");
+                    .because(format!("this node's agent cannot reach the controller: {cause}"));
                 return replies.send(Reply::Refused(refusal), true);
             }
             DoorEvent::Call { session, user, call, replies } => {
@@ -184,16 +224,17 @@ impl Desk for Uplink {
 }
 
 impl Incoming {
-    /// None once the connection is lost. Safe to cancel. Commands get their replies only while
-    /// this is being awaited.
+    /// None once the connection is lost. Drop this then. Safe to cancel. Commands get their replies
+    /// only while this is being awaited.
     pub async fn next(&mut self) -> Option<Instruction> {
         loop {
-            let message = self
-                .reader
-                .next()
-                .await
-                .inspect_err(|error| tracing::info!("lost the controller: {error}"))
-                .ok()?;
+            let message = tokio::select! {
+                biased;
+                _ = &mut self.tie.ousted => Err("another has taken the lead".to_owned()),
+                message = self.reader.next() => message.map_err(|error| error.to_string()),
+            };
+            let message =
+                message.inspect_err(|why| tracing::info!("lost the controller: {why}")).ok()?;
             let mut state = self.uplink.state();
             match message {
                 ToAgent::Order { epoch, order } if epoch >= state.epoch => {
@@ -223,9 +264,11 @@ impl Incoming {
                         tracing::warn!("cannot store a revocation: {error}");
                     }
                 }
-                ToAgent::Order { .. } | ToAgent::WideLaunch { .. } | ToAgent::Rejected(_) => {
-                    return None;
-                }
+                ToAgent::Controllers(endpoints) => self.uplink.learn(endpoints),
+                ToAgent::Order { .. }
+                | ToAgent::WideLaunch { .. }
+                | ToAgent::Rejected(_)
+                | ToAgent::Standing(_) => return None,
             }
         }
     }

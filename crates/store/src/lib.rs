@@ -34,7 +34,7 @@ pub use error::Error;
 pub use format::FORMAT_VERSION;
 pub use history::{Entry, Position, Window};
 pub use open::Location;
-pub use postgres::Database;
+pub use postgres::{Database, Lease, RollEntry, Tenure};
 pub use postings::Posting;
 
 /// The `ended` of a job that has not finished, which makes every time window a plain range.

@@ -64,8 +64,8 @@ mod tests {
     use super::*;
 
     fn token() -> Token {
-        let directions =
-            Directions { host: "head".into(), port: 7407, pin: Digest([7; 32]), uid: 0 };
+        let (host, pin) = ("head".into(), Digest([7; 32]));
+        let directions = Directions { host, port: 7407, pin, uid: 0, standbys: Vec::new() };
         Token { directions, secret: Secret(Bytes(vec![9; 16])) }
     }
 

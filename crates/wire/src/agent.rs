@@ -16,7 +16,7 @@ use crate::stream::{NodeRoute, StepSecret};
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
 pub enum FromAgent {
-    /// Always first. Nothing follows until the `Welcome`.
+    /// The greeting. Nothing follows until the `Welcome`.
     #[n(0)]
     Hello(#[n(0)] Box<Hello>),
     #[n(1)]
@@ -49,7 +49,7 @@ pub enum FromAgent {
     /// The first follows the results that are repeated after the `Welcome`. Answered with a lease.
     #[n(6)]
     Heartbeat(#[n(0)] Heartbeat),
-    /// A login node's greeting, in place of `Hello`. Only calls follow it.
+    /// The greeting of a login node or a standby, in place of `Hello`. Only calls follow it.
     #[n(7)]
     Login,
     /// In place of a greeting, on a connection of its own. Answered with a
@@ -63,6 +63,13 @@ pub enum FromAgent {
         step: StepKey,
         #[n(1)]
         node_id: u32,
+    },
+    /// Asks whether this controller leads, and is answered with `Standing`. It may go before the
+    /// greeting, and is repeated whenever the agent finds or loses a leader.
+    #[n(10)]
+    Seek {
+        #[n(0)]
+        is_adrift: bool,
     },
 }
 
@@ -133,7 +140,7 @@ pub enum ToAgent {
     Welcome(#[n(0)] Welcome),
     #[n(1)]
     Rejected(#[n(0)] Refusal),
-    /// `epoch` rises with each start of a controller. An order from an earlier one is dropped.
+    /// `epoch` rises whenever a controller takes the lead. An order from an earlier one is dropped.
     #[n(2)]
     Order {
         #[n(0)]
@@ -169,6 +176,11 @@ pub enum ToAgent {
         #[n(1)]
         launch: crate::wide::WideLaunch,
     },
+    #[n(7)]
+    Standing(#[n(0)] crate::lead::Standing),
+    /// All that share the database. Sent at first, and again when they change.
+    #[n(8)]
+    Controllers(#[n(0)] Vec<crate::Endpoint>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

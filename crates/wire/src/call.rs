@@ -401,6 +401,11 @@ pub struct ControllerStatus {
     pub pending_jobs: u64,
     #[n(7)]
     pub running_jobs: u64,
+    #[n(8)]
+    pub epoch: u64,
+    /// Each with whether it is alive and reaches the database.
+    #[n(9)]
+    pub standbys: Vec<(crate::lead::Candidate, bool)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

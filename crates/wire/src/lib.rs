@@ -9,6 +9,7 @@ pub mod call;
 pub mod checkpoint;
 pub mod exchange;
 pub mod frame;
+pub mod lead;
 pub mod membership;
 pub mod sibling;
 pub mod socket;
@@ -65,6 +66,24 @@ pub struct Endpoint {
     /// Whoever answers must prove to be this.
     #[n(2)]
     pub peer: Identity,
+}
+
+impl Address {
+    pub fn into_endpoint(self) -> Option<Endpoint> {
+        match self {
+            Self::Unix(_) => None,
+            Self::Tcp(endpoint) => Some(endpoint),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unix(path) => path.fmt(f),
+            Self::Tcp(endpoint) => endpoint.fmt(f),
+        }
+    }
 }
 
 impl Endpoint {

@@ -90,6 +90,9 @@ pub struct Directions {
     /// The user who runs the cluster's daemons.
     #[n(3)]
     pub uid: u32,
+    /// The other controllers, one of which may lead by the time that the token is used.
+    #[n(4)]
+    pub standbys: Vec<crate::Endpoint>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

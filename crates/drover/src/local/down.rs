@@ -4,12 +4,12 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use drover_client::{Client, ClusterDir, Daemon, Error, Patience};
+use drover_client::{Client, ClusterDir, Error, Patience};
 use drover_model::{JobAction, JobFilter, StateCode};
 use drover_wire::SOCKET_VARIABLE;
 
 use super::start::Starter;
-use super::{ask, call_within, files, host, stop};
+use super::{Shape, ask, call_within, files, host, stop};
 use crate::output::{note, shown};
 
 const ANSWER_TIME: Duration = Duration::from_secs(60);
@@ -29,8 +29,16 @@ pub fn down(dir: &ClusterDir) -> Result<()> {
     }
     let _control = files::take_control(dir)?;
     let was_up = host::is_claimed(dir)?;
-    let cancelled = if was_up { cancel_jobs(dir) } else { Ok(()) };
+    let database = Shape::saved(dir).and_then(|shape| shape.database()).unwrap_or_default();
+    let outage = database.filter(|_| was_up).and_then(|database| database.ping().err());
+    let cancelled = if was_up && outage.is_none() { cancel_jobs(dir) } else { Ok(()) };
     stop::everything(dir)?;
+    if let Some(outage) = outage {
+        note(format_args!(
+            "running jobs were killed, but none is recorded as cancelled, so the next `drover up` \
+             finds them in the queue: {outage}"
+        ));
+    }
     cancelled.context("the cluster has stopped, but its jobs are not all recorded as cancelled")?;
     let outcome = if was_up { "stopped the cluster" } else { "no cluster is running" };
     note(format_args!("{outcome} in {}", shown(dir.path())));
@@ -44,14 +52,14 @@ fn cancel_jobs(dir: &ClusterDir) -> Result<()> {
         Ok(answer.context("the controller does not answer")??)
     };
     if ask(&dir.door(), STUCK_TIME).is_none() {
-        stop::terminate(dir, &[Daemon::Controller])?;
+        stop::terminate(dir, &dir.controllers())?;
     }
     let mut starter = Starter::new(dir)?;
-    starter.ensure(&[Daemon::Controller])?;
+    starter.ensure_leader()?;
     if call(cancel_and_count)? == 0 {
         return Ok(());
     }
-    starter.ensure(&dir.daemons()?)?;
+    starter.ensure(&dir.agents()?)?;
     let grace = call(|client| Ok(client.cluster()?.settings.kill_wait.into()))?;
     let patience = Patience::For(Duration::from_secs(grace) + KILL_TIME);
     let since = Instant::now();

@@ -30,6 +30,10 @@ pub fn peer_socket(dir: &ClusterDir, daemon: &Daemon) -> PathBuf {
     dir.home_of(daemon).join("peers.sock")
 }
 
+pub fn known_controllers(dir: &ClusterDir, agent: &Daemon) -> PathBuf {
+    dir.home_of(agent).join("controllers")
+}
+
 pub fn spool(dir: &ClusterDir, agent: &Daemon) -> PathBuf {
     dir.home_of(agent).join("spool")
 }

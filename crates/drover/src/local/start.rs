@@ -46,13 +46,28 @@ impl<'a> Starter<'a> {
     /// Returns once each of them serves. One that was killed a moment ago may still hold its lock,
     /// so each is looked at again until it has answered.
     pub fn ensure(&mut self, daemons: &[Daemon]) -> Result<()> {
+        self.ensure_that(daemons, Self::serves)
+    }
+
+    /// Starts the controllers, and returns once any of them leads.
+    pub fn ensure_leader(&mut self) -> Result<()> {
+        self.ensure_that(&self.dir.controllers(), |own, _| ask(&own.dir.door(), ONE_TRY).is_some())
+    }
+
+    pub fn start_absent(&mut self, daemons: &[Daemon]) -> Result<()> {
+        daemons.iter().try_for_each(|daemon| self.start_if_absent(daemon))
+    }
+
+    fn ensure_that(
+        &mut self,
+        daemons: &[Daemon],
+        is_ready: fn(&Self, &Daemon) -> bool,
+    ) -> Result<()> {
         let since = Instant::now();
         let mut awaited = daemons.to_vec();
         loop {
-            for daemon in &awaited {
-                self.start_if_absent(daemon)?;
-            }
-            while awaited.last().is_some_and(|daemon| self.serves(daemon)) {
+            self.start_absent(&awaited)?;
+            while awaited.last().is_some_and(|daemon| is_ready(self, daemon)) {
                 awaited.pop();
             }
             let Some(late) = awaited.last() else { return Ok(()) };
@@ -68,11 +83,16 @@ impl<'a> Starter<'a> {
         }
     }
 
-    /// Asks through the daemon's own door, which only a living one can answer.
+    /// Asks through the daemon's own door, which only a living one can answer, or the leader's.
     fn serves(&self, daemon: &Daemon) -> bool {
         let Some(cluster) = ask(&self.dir.door_of(daemon), ONE_TRY) else { return false };
         match daemon {
-            Daemon::Controller => true,
+            Daemon::Controller if self.dir.controllers().len() == 1 => true,
+            Daemon::Controller | Daemon::FurtherController(_) => {
+                let Ok(Some(pid)) = self.dir.pid_of(daemon) else { return false };
+                let (pid, leader) = (pid.as_raw_nonzero().get().unsigned_abs(), cluster.controller);
+                leader.pid == pid || leader.standbys.iter().any(|(standby, _)| standby.pid == pid)
+            }
             Daemon::Agent(name) => {
                 cluster.nodes.iter().any(|status| status.node.name == *name && status.responding)
             }
@@ -105,6 +125,9 @@ impl<'a> Starter<'a> {
         let mut command = Command::new(&program);
         match daemon {
             Daemon::Controller => command.arg("controller"),
+            Daemon::FurtherController(number) => {
+                command.args(["controller", &format!("--number={number}")])
+            }
             Daemon::Agent(name) => {
                 if *self.in_scope.get_or_insert_with(scope::is_available) {
                     command = scope::command(&program);

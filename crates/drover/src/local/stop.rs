@@ -17,11 +17,13 @@ const REAP_TIME: Duration = Duration::from_secs(3);
 pub fn everything(dir: &ClusterDir) -> Result<()> {
     files::remove_if_present(&dir.ready_mark())?;
     let daemons = dir.daemons()?;
-    let (controller, agents) = daemons.split_at(1);
+    let (controllers, agents) = daemons.split_at(dir.controllers().len());
     let pids: Vec<Pid> = daemons.iter().filter_map(|daemon| dir.pid_of(daemon).ok()?).collect();
     let mut results = vec![terminate(dir, agents)];
     results.extend(agents.iter().map(|agent| clear(dir, agent)));
-    results.push(terminate(dir, controller));
+    results.push(terminate(dir, controllers));
+    let own_doors = controllers.iter().filter_map(Daemon::controller_number);
+    results.extend(own_doors.map(|number| files::remove_if_present(&dir.own_door(number))));
     for daemon in &daemons {
         // Commands wait for a door that does not answer, but fail at once for a missing one.
         results.push(files::remove_if_present(&dir.door_of(daemon)));
@@ -33,6 +35,8 @@ pub fn everything(dir: &ClusterDir) -> Result<()> {
 }
 
 pub fn clear(dir: &ClusterDir, agent: &Daemon) -> Result<()> {
+    // The cluster may next be started on another store, with epochs of its own.
+    files::remove_if_present(&files::known_controllers(dir, agent))?;
     drover_node::agent::clear(&files::spool(dir, agent))
         .with_context(|| format!("cannot clear up after {agent}"))
 }

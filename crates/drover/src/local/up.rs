@@ -29,21 +29,31 @@ pub fn up(dir: &ClusterDir, options: &UpOptions) -> Result<()> {
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     let _control = files::take_control(dir)?;
     let was_up = host::is_claimed(dir)?;
-    let shape = &options.shape.clone().or(Shape::saved(dir)?);
+    let in_file = given.as_deref().map(Shape::in_configuration).unwrap_or_default();
+    let shape = &options.shape.clone().or(in_file).or(Shape::saved(dir)?);
+    let database = shape.database()?;
     let given = options.config.as_deref().zip(given.as_deref());
     match given {
         Some((path, text)) => shape.parse_settings(path, text)?,
         None => shape.settings(&files::configuration(dir))?,
     };
     refuse_reshaping_while_running(dir, shape)?;
+    if let Some(Err(outage)) = database.map(|database| database.ping()) {
+        if !was_up || *shape != Shape::saved(dir)? {
+            bail!(outage);
+        }
+        Starter::new(dir)?.start_absent(&dir.daemons()?)?;
+        bail!("every daemon is running, and waits for the database: {outage}");
+    }
 
     host::claim(dir)?;
     let mut starter = Starter::new(dir)?;
     let started = arrange(dir, shape).and_then(|agents| {
         let is_new =
             given.map_or(Ok(false), |(path, text)| configuration::keep(dir, path, text))?;
-        starter.ensure(&[Daemon::Controller])?;
-        if is_new && starter.started().next().is_none() {
+        let controllers = dir.controllers();
+        starter.ensure(&controllers)?;
+        if is_new && starter.started().count() < controllers.len() {
             Client::at(dir.door()).call(Request::Reconfigure)?;
         }
         starter.ensure(&agents)?;
@@ -57,10 +67,21 @@ pub fn up(dir: &ClusterDir, options: &UpOptions) -> Result<()> {
     Ok(())
 }
 
+/// Jobs can run on while the store or the number of controllers changes.
 fn refuse_reshaping_while_running(dir: &ClusterDir, wanted: &Shape) -> Result<()> {
     let current = Shape::saved(dir)?;
+    let nodes_of = |shape: &Shape| Shape { store: None, controllers: None, ..shape.clone() };
     for daemon in dir.daemons()? {
-        if *wanted != current && dir.pid_of(&daemon)?.is_some() {
+        if dir.pid_of(&daemon)?.is_none() {
+            continue;
+        }
+        if daemon.controller_number().is_some() && wanted.url() != current.url() {
+            bail!(
+                "the cluster in {} is running on another store; to move it, stop its controllers \
+                 with SIGTERM and run `drover store copy` first",
+                shown(dir.path())
+            );
+        } else if nodes_of(wanted) != nodes_of(&current) {
             bail!(
                 "the cluster in {} is running with {current}; to change that, first run `drover \
                  down --dir {}`, which cancels its jobs and keeps their history, or choose another \
@@ -75,10 +96,21 @@ fn refuse_reshaping_while_running(dir: &ClusterDir, wanted: &Shape) -> Result<()
 
 /// Brings the directory into line with what was asked for, and returns the agents to run.
 fn arrange(dir: &ClusterDir, shape: &Shape) -> Result<Vec<Daemon>> {
+    if shape.controller_count() as usize != dir.controllers().len() {
+        // Each daemon learns at its start which controllers there are.
+        stop::terminate(dir, &dir.daemons()?)?;
+    }
     shape.save(dir)?;
     files::link_commands(&dir.commands())?;
+    for former in dir.controllers().iter().skip(shape.controller_count() as usize).rev() {
+        std::fs::remove_dir_all(dir.home_of(former))
+            .with_context(|| format!("cannot remove the files of {former}"))?;
+    }
+    for number in 2..=shape.controller_count() {
+        files::make_directory(&dir.home_of(&Daemon::controller(number)), files::PRIVATE)?;
+    }
     let agents: Vec<Daemon> = shape.node_names().into_iter().map(Daemon::Agent).collect();
-    for former in dir.daemons()?.iter().skip(1).filter(|agent| !agents.contains(agent)) {
+    for former in dir.agents()?.iter().filter(|agent| !agents.contains(agent)) {
         stop::terminate(dir, std::slice::from_ref(former))?;
         stop::clear(dir, former)?;
         std::fs::remove_dir_all(dir.home_of(former))

@@ -49,10 +49,11 @@ pub fn serve(options: &Options) -> Result<()> {
     closed.partitions.iter_mut().for_each(|partition| partition.state = PartitionState::Down);
     let served = drover_controller::run(drover_controller::Config {
         state_dir: dir.controller(),
+        sharing: None,
         settings: closed,
         door: dir.door(),
         listen: Address::Tcp(Endpoint { host: host_name(), port: 0, peer: Identity::controller() }),
-        read_settings: Box::new(move || Ok(open.clone())),
+        read_settings: std::sync::Arc::new(move || Ok(open.clone())),
     });
     files::remove_if_present(&dir.door())?;
     if options.temporary && getppid() != nest {

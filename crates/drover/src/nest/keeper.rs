@@ -204,7 +204,11 @@ fn run_agent(AgentOptions { dir, cpus, memory }: &AgentOptions) -> Result<()> {
             port: 0,
             peer: identity,
         }),
-        controller: Address::Tcp(Endpoint { host, port, peer: Identity::controller() }),
+        controllers: drover_link::Controllers::at(Address::Tcp(Endpoint {
+            host,
+            port,
+            peer: Identity::controller(),
+        })),
         commands_dir: Some(dir.join(site::COMMANDS)),
         cpus: *cpus,
         memory_mb: *memory,

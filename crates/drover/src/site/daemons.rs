@@ -2,10 +2,12 @@
 
 use std::net::Ipv4Addr;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use drover_config::{CONTROLLER_PORT, HostAndPort};
-use drover_link::Door;
+use drover_controller::Sharing;
+use drover_link::{Controllers, Door};
 use drover_model::{Identity, Role};
 use drover_trust::{Keyring, Papers};
 use drover_wire::{Address, Endpoint};
@@ -21,6 +23,7 @@ fn controller_at(HostAndPort { host, port }: HostAndPort) -> Endpoint {
 }
 
 pub fn controller(site: Site) -> Result<()> {
+    let database = site.host.store.as_ref().map(|url| url.expose().parse()).transpose()?;
     let _lock = site.occupy(&site.store(), "the controller")?;
     let door = site.publish(true)?;
     daemon::start_log();
@@ -30,10 +33,11 @@ pub fn controller(site: Site) -> Result<()> {
     let endpoint = controller_at(site.host.controller.clone().unwrap_or(loopback));
     Ok(drover_controller::run(drover_controller::Config {
         state_dir: site.store(),
+        sharing: database.map(|database| Sharing { database, common_door: None }),
         settings: site.settings.clone(),
         door,
         listen: Address::Tcp(endpoint),
-        read_settings: Box::new(move || site.settings_now().map_err(|error| format!("{error:#}"))),
+        read_settings: Arc::new(move || site.settings_now().map_err(|error| format!("{error:#}"))),
     })?)
 }
 
@@ -50,11 +54,13 @@ pub fn agent(site: &Site) -> Result<()> {
     let joined_at =
         HostAndPort { host: papers.controller_host.clone(), port: papers.controller_port };
     let controller = controller_at(site.host.controller.clone().unwrap_or(joined_at));
+    let addresses = vec![Address::Tcp(controller.clone())];
+    let controllers = Controllers { addresses, memory: Some(site.known_controllers()) };
     let identity = papers.grant.member.identity.clone();
     drover_link::use_keyring(Keyring::new(papers, Some(site.papers()))?);
     if identity.role == Role::Login {
         daemon::raise_descriptor_limit()?;
-        return super::join::runtime()?.block_on(login(&door, Address::Tcp(controller)));
+        return super::join::runtime()?.block_on(login(&door, controllers));
     }
     let host = match controller.is_loopback() {
         true => controller.host.clone(),
@@ -65,7 +71,7 @@ pub fn agent(site: &Site) -> Result<()> {
         spool_dir: site.spool(),
         door,
         listen: Address::Tcp(Endpoint { host, port: site.host.agent_port, peer: identity }),
-        controller: Address::Tcp(controller),
+        controllers,
         commands_dir: Some(site.commands()),
         cpus: site.host.cpus,
         memory_mb: site.host.memory_mb,
@@ -75,13 +81,13 @@ pub fn agent(site: &Site) -> Result<()> {
     })?)
 }
 
-async fn login(door: &Path, controller: Address) -> Result<()> {
+async fn login(door: &Path, controllers: Controllers) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // An agent has nothing to read again, and must outlive a reload of every daemon.
     let _hang_ups = signal(SignalKind::hangup())?;
     tokio::select! {
-        refusal = drover_link::serve_login(Door::bind(door)?, controller) => {
+        refusal = drover_link::serve_login(Door::bind(door)?, controllers) => {
             bail!("the controller turned this host away: {refusal}")
         }
         _ = terminate.recv() => Ok(()),

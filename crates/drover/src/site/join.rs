@@ -46,6 +46,9 @@ pub fn join(site: &Site, options: JoinOptions) -> Result<()> {
             shown(&site.spool())
         );
     }
+    let standbys = token.directions.standbys.clone();
+    drover_link::Controllers::introduce(&site.known_controllers(), standbys)
+        .with_context(|| format!("cannot write {}", shown(&site.known_controllers())))?;
     let papers = runtime()?.block_on(drover_link::join(token, name))?;
     let identity = &papers.grant.member.identity;
     papers.write(&site.papers()).with_context(|| {

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! STATE/store/         the controller's store, with the authority's key    private
-//! STATE/credentials/   the agent's key and certificate                     private
+//! STATE/credentials/   the agent's key, certificate and known controllers  private
 //! STATE/spool/         the agent's ledger, and running jobs' scripts
 //! STATE/bin/           sbatch, srun and the rest
 //! RUN/door.sock        leads to controller.sock or, on other hosts, to agent.sock
@@ -61,6 +61,10 @@ impl Site {
 
     pub fn papers(&self) -> PathBuf {
         self.credentials().join("node")
+    }
+
+    pub fn known_controllers(&self) -> PathBuf {
+        self.credentials().join("controllers")
     }
 
     pub fn spool(&self) -> PathBuf {

@@ -117,7 +117,9 @@ impl Ledger {
             match frames.read(&mut rest) {
                 Ok(Entry::Boot(boot)) if boot != boot_id => return Ok(ledger),
                 Ok(entry) => ledger.apply(entry),
-                Err(FrameError::Version(_)) => return Err(Error::ForeignLedger(ledger.path)),
+                Err(FrameError::Version(_) | FrameError::Malformed(_)) => {
+                    return Err(Error::ForeignLedger(ledger.path));
+                }
                 // The end, or an entry that was cut short and so never acted on.
                 Err(_) => return Ok(ledger),
             }

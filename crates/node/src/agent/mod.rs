@@ -20,7 +20,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use drover_link::{Door, Instruction, Listener, Uplink};
+use drover_link::{Controllers, Door, Instruction, Listener, Uplink};
 use drover_model::{
     HEARTBEATS_MISSED, HEARTBEATS_PER_LEASE, NodeName, PartResult, Refusal, StepKey,
 };
@@ -49,7 +49,7 @@ pub struct Config {
     pub door: PathBuf,
     /// For relays.
     pub listen: Address,
-    pub controller: Address,
+    pub controllers: Controllers,
     /// Holds the links `sbatch`, `srun` and so on, and leads every job's `PATH`.
     pub commands_dir: Option<PathBuf>,
     /// None detects it, within our affinity mask and cgroup limits.
@@ -140,9 +140,10 @@ async fn serve(mut config: Config) -> Result<(), Error> {
     let (events, mut arrivals) = mpsc::unbounded_channel();
     let is_guest = config.is_guest;
     let uplink =
-        Uplink::new(config.controller.clone()).giving_up_after(is_guest.then_some(GUEST_PATIENCE));
+        Uplink::new(config.controllers.clone()).giving_up_after(is_guest.then_some(GUEST_PATIENCE));
     let index = config.machine_share.map_or(0, |(index, _)| index);
-    let survey = Survey { controller: config.controller.clone(), index };
+    let controller = config.controllers.addresses.first().unwrap_or(&config.listen).clone();
+    let survey = Survey { controller, index };
     let mut node = Node::recover(config, spool, usual_open_files, uplink.clone(), events.clone())?;
     let mut housekeeping = tokio::time::interval(HOUSEKEEPING);
     let work = async {

@@ -1,9 +1,10 @@
 //! The node's supervisors. One that has finished a part is used again, which saves a process
-//! start for each job.
+//! start for each job, unless it runs another program than the agent, as after an upgrade.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -28,6 +29,10 @@ pub struct Pool {
     members: HashMap<SupervisorId, Member>,
     /// Longest idle first.
     idle: Vec<(SupervisorId, Instant)>,
+    /// Those of another program, which get no more work.
+    outdated: HashSet<SupervisorId>,
+    /// Those of them that have none.
+    retired: Vec<SupervisorId>,
     events: Events,
 }
 
@@ -41,7 +46,8 @@ struct Member {
 
 impl Pool {
     pub fn new(events: Events) -> Self {
-        Self { members: HashMap::new(), idle: Vec::new(), events }
+        let (outdated, retired) = Default::default();
+        Self { members: HashMap::new(), idle: Vec::new(), outdated, retired, events }
     }
 
     /// An idle supervisor, or a new one.
@@ -78,10 +84,27 @@ impl Pool {
             .spawn()?;
         let pid = child.id().and_then(|pid| Pid::from_raw(pid as i32));
         tokio::spawn(async move { child.wait().await });
-        self.adopt(id, pid, control)
+        self.enlist(id, pid, control)
     }
 
+    /// An earlier agent's.
     pub fn adopt(
+        &mut self,
+        id: SupervisorId,
+        pid: Option<Pid>,
+        control: UnixStream,
+    ) -> io::Result<()> {
+        let program_of = |process: &dyn std::fmt::Display| {
+            let program = std::fs::metadata(format!("/proc/{process}/exe")).ok()?;
+            Some((program.dev(), program.ino()))
+        };
+        if pid.and_then(|pid| program_of(&pid.as_raw_nonzero())) != program_of(&"self") {
+            self.outdated.insert(id);
+        }
+        self.enlist(id, pid, control)
+    }
+
+    fn enlist(
         &mut self,
         id: SupervisorId,
         pid: Option<Pid>,
@@ -109,13 +132,18 @@ impl Pool {
     }
 
     pub fn put_back(&mut self, id: SupervisorId) {
-        self.idle.push((id, Instant::now()));
+        if self.outdated.contains(&id) {
+            self.retired.push(id);
+        } else {
+            self.idle.push((id, Instant::now()));
+        }
     }
 
     /// Returns the pid of the supervisor, which has died.
     pub fn bury(&mut self, spool: &Spool, id: SupervisorId) -> Option<Pid> {
         spool.remove_supervisor(id);
         self.idle.retain(|&(idle, _)| idle != id);
+        self.outdated.remove(&id);
         self.members.remove(&id)?.pid
     }
 
@@ -148,6 +176,9 @@ impl Pool {
         for (id, _) in self.idle.drain(..stale).collect::<Vec<_>>() {
             self.send(id, ToSupervisor::Quit);
         }
+        std::mem::take(&mut self.retired)
+            .into_iter()
+            .for_each(|id| self.send(id, ToSupervisor::Quit));
         if self.idle.is_empty() {
             match self.take(spool) {
                 Ok(id) => self.put_back(id),
@@ -159,8 +190,10 @@ impl Pool {
     /// Lets every idle supervisor go, and waits until they have.
     pub async fn dismiss_idle(&mut self, spool: &Spool) {
         let deadline = tokio::time::Instant::now() + EXIT_PATIENCE;
-        self.idle.iter().for_each(|&(id, _)| self.send(id, ToSupervisor::Quit));
-        for (id, _) in std::mem::take(&mut self.idle) {
+        let idle: Vec<_> =
+            self.idle.drain(..).map(|(id, _)| id).chain(self.retired.drain(..)).collect();
+        idle.iter().for_each(|&id| self.send(id, ToSupervisor::Quit));
+        for id in idle {
             if let Some(member) = self.members.get_mut(&id) {
                 let _ = tokio::time::timeout_at(deadline, &mut member.listening).await;
             }

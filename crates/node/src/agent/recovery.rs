@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use drover_model::{PartProblem, PartResult, StepKey, Usage};
-use drover_wire::frame::{self, FrameBuffer};
+use drover_wire::frame::{self, FrameBuffer, FrameError};
 use drover_wire::socket;
 
 use super::ledger::Ledger;
@@ -40,7 +40,13 @@ pub fn take_over(spool: &Spool) -> io::Result<Vec<(SupervisorId, Status, UnixStr
     let answer = |(id, control): (SupervisorId, UnixStream)| {
         let _ = control.set_read_timeout(Some(ANSWER_PATIENCE));
         match FrameBuffer::default().read(Bytewise(&control)) {
-            Ok(status) => Some((id, status, control)),
+            Ok(status) => Some(Ok((id, status, control))),
+            // Counting it as dead would kill its job.
+            Err(error @ (FrameError::Version(_) | FrameError::Malformed(_))) => {
+                Some(Err(io::Error::other(format!(
+                    "a supervisor of another release of Drover runs here ({error}); let that release finish its jobs"
+                ))))
+            }
             Err(error) => {
                 tracing::warn!("a supervisor did not answer, and counts as dead: {error}");
                 spool.remove_supervisor(id);
@@ -48,7 +54,7 @@ pub fn take_over(spool: &Spool) -> io::Result<Vec<(SupervisorId, Status, UnixStr
             }
         }
     };
-    Ok(asked.into_iter().filter_map(answer).collect())
+    asked.into_iter().filter_map(answer).collect()
 }
 
 pub fn end_steps(spool: &Spool) -> io::Result<Vec<Pid>> {

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
 pub use command::{Ran, Running};
+pub use drover_test_postgres::{Options as PostgresOptions, Postgres};
 pub use hosts::{EXTRA_GROUP, Hosts, keep_namespaces, lacks_hosts};
 
 const DEADLINE: Duration = Duration::from_secs(120);
