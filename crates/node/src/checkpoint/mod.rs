@@ -18,6 +18,7 @@ pub(crate) mod image;
 mod owner;
 mod program;
 pub(crate) mod protocol;
+mod reserve;
 mod restore;
 mod rollback;
 pub(crate) mod sandbox;

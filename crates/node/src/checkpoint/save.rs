@@ -16,9 +16,9 @@ use super::image::{self, Location, Processes, Record};
 use super::program::Programs;
 use super::protocol::Charge;
 use super::warden::Warden;
-use super::{Blame, Result, cpu, owner, rollback, sandbox, sockets, tree};
+use super::{Blame, Result, cpu, owner, reserve, rollback, sandbox, sockets, tree};
 use crate::proctrack::{Container, Pid};
-use crate::switch::{Lock, Locked};
+use crate::switch::{Lock, Locked, Sockets};
 
 /// For so long the job is let run a little and frozen again, while it is somewhere that CRIU
 /// cannot save.
@@ -47,6 +47,7 @@ impl Frozen {
 
     fn settle(warden: &Warden, number: u32) -> Result<()> {
         let (cgroup, since) = (&warden.cgroup, Instant::now());
+        let tcp = Sockets::here().blame(Fault::Tool)?;
         loop {
             cgroup.freeze().blame(Fault::Tool)?;
             while !cgroup.wait_until_frozen(GLANCE).blame(Fault::Tool)? {
@@ -56,7 +57,7 @@ impl Frozen {
             }
             let obstacle = if tree::has_half_born(&cgroup.pids().blame(Fault::Tool)?) {
                 "one of the job's processes shares its parent's memory"
-            } else if sockets::has_unaccepted_connection() {
+            } else if tcp.has_unaccepted().blame(Fault::Tool)? {
                 "the job leaves a TCP connection waiting without accepting it"
             } else {
                 return Ok(());
@@ -120,15 +121,14 @@ impl Frozen {
             // Not earlier: CRIU may first try the kernel out with connections of its own.
             criu.run_until("pre-dump")?;
             let earlier = std::mem::replace(&mut self.locks, vec![Lock::Everything.impose()?]);
-            // Lifting a lock waits for the kernel, which need not lengthen the pause.
-            std::thread::Builder::new().spawn(move || drop(earlier))?;
+            earlier.into_iter().for_each(Locked::lift);
             let mut hold = warden.hold();
             if hold.continued >= self.number {
                 return Err(io::Error::other("the save was given up"));
             }
             hold.dumper = Some(criu.pid());
             drop(hold);
-            criu.run_until("post-dump")?;
+            reserve::ahead_of(part, || criu.run_until("post-dump"))?;
             warden.hold().dumper = None;
             criu.finish()
         };
@@ -168,7 +168,7 @@ impl Frozen {
     }
 
     pub fn thaw(self, warden: &Warden) -> io::Result<()> {
-        drop(self.locks);
+        self.locks.into_iter().for_each(Locked::lift);
         warden.cgroup.thaw()
     }
 }

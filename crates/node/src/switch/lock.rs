@@ -22,7 +22,17 @@ pub enum Lock {
 }
 
 pub struct Locked {
-    _table: OwnedFd,
+    name: String,
+    owner: OwnedFd,
+}
+
+impl Locked {
+    /// Quicker than dropping it, which waits until no processor can be reading the rules.
+    pub fn lift(self) {
+        if nftables::delete_table(&self.name, &self.owner).is_ok() {
+            let _ = std::thread::Builder::new().spawn(move || drop(self.owner));
+        }
+    }
 }
 
 impl Lock {
@@ -41,7 +51,7 @@ impl Lock {
             chains.push(("leaving", Hook::LEAVING_UNTRACKED, rules(Side::Out)));
         }
         let name = format!("lock-{self:?}-{}", crate::lease::clock());
-        let table = nftables::own_table(&name, chains).map_err(doing("lock the job's network"))?;
-        Ok(Locked { _table: table })
+        let owner = nftables::own_table(&name, chains).map_err(doing("lock the job's network"))?;
+        Ok(Locked { name, owner })
     }
 }

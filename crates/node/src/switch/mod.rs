@@ -35,7 +35,7 @@ use drover_model::NetworkTable;
 pub(crate) use join::{Ticket, Visit};
 pub(crate) use lock::{Lock, Locked};
 use netlink::Links;
-pub(crate) use netlink::{Closing, Sockets};
+pub(crate) use netlink::{Closing, Sockets, UnixSocket};
 pub(crate) use networks::Networks;
 
 /// What carries a private network between nodes.

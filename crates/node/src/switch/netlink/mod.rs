@@ -12,7 +12,7 @@ use std::os::fd::OwnedFd;
 
 pub use links::{Link, Links};
 use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
-pub use sockets::{Closing, Sockets};
+pub use sockets::{Closing, Sockets, UnixSocket};
 
 const HEADER_BYTES: usize = 16;
 /// The most that the kernel puts in one datagram of a dump.

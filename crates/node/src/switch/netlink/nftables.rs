@@ -258,28 +258,43 @@ pub fn add_table(table: &str, chains: Vec<(&str, Hook, Vec<Rule>)>) -> io::Resul
     write(table, 0, chains).map(drop)
 }
 
+/// Deletes a table of [`own_table`] at once.
+pub fn delete_table(table: &str, owner: &OwnedFd) -> io::Result<()> {
+    let deletion = about(table).into_message(kind(NFT_MSG_DELTABLE), 0);
+    let batch = [bracket(NFNL_MSG_BATCH_BEGIN), deletion, bracket(NFNL_MSG_BATCH_END)].concat();
+    Socket(owner.try_clone()?).request(&batch)
+}
+
+const SUBSYSTEM: u16 = NFNL_SUBSYS_NFTABLES as u16;
+
+fn bracket(kind: c_int) -> Vec<u8> {
+    Attributes::after(&[&[0, 0], &SUBSYSTEM.to_be_bytes()]).into_message(kind as u16, 0)
+}
+
+fn kind(message: c_int) -> u16 {
+    SUBSYSTEM << 8 | message as u16
+}
+
+/// Each message names its table in its first attribute.
+fn about(table: &str) -> Attributes {
+    Attributes::after(&[&[NFPROTO_IPV4 as u8, 0, 0, 0]]).text(1, table)
+}
+
 fn write(table: &str, flags: u32, chains: Vec<(&str, Hook, Vec<Rule>)>) -> io::Result<OwnedFd> {
-    let subsystem = NFNL_SUBSYS_NFTABLES as u16;
-    let bracket = |kind: c_int| {
-        Attributes::after(&[&[0, 0], &subsystem.to_be_bytes()]).into_message(kind as u16, 0)
-    };
-    let kind = |message: c_int| subsystem << 8 | message as u16;
-    // Each of these messages names its table in its first attribute.
-    let in_table = || Attributes::after(&[&[NFPROTO_IPV4 as u8, 0, 0, 0]]).text(1, table);
     let [table_flags, chain_name, chain_hook, chain_type] = [2, 3, 4, 7];
     let [hook_number, hook_priority, rule_chain, rule_expressions] = [1, 2, 2, 4];
 
     let mut batch = bracket(NFNL_MSG_BATCH_BEGIN);
-    let body = in_table().big_endian(table_flags, flags);
+    let body = about(table).big_endian(table_flags, flags);
     batch.extend(body.into_message(kind(NFT_MSG_NEWTABLE), CREATE_NEW));
     for (name, hook, rules) in chains {
         let place = Attributes::default()
             .big_endian(hook_number, hook.number as u32)
             .big_endian(hook_priority, hook.priority as u32);
-        let body = in_table().text(chain_name, name).nested(chain_hook, place);
+        let body = about(table).text(chain_name, name).nested(chain_hook, place);
         batch.extend(body.text(chain_type, hook.kind).into_message(kind(NFT_MSG_NEWCHAIN), CREATE));
         for rule in rules {
-            let body = in_table().text(rule_chain, name).nested(rule_expressions, rule.0);
+            let body = about(table).text(rule_chain, name).nested(rule_expressions, rule.0);
             batch.extend(body.into_message(kind(NFT_MSG_NEWRULE), CREATE | NLM_F_APPEND as u16));
         }
     }
