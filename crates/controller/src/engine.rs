@@ -25,6 +25,7 @@ use crate::inbox::{Batch, Inbox, Input};
 use crate::liveness::Liveness;
 use crate::mail::Mailer;
 use crate::members::{Members, Signer};
+use crate::muster::Muster;
 use crate::office::Roll;
 use crate::payloads::Payloads;
 use crate::receipts::Receipts;
@@ -69,6 +70,7 @@ pub struct Engine {
     /// None where every daemon is on this machine.
     pub members: Option<Members>,
     pub read_settings: ReadSettings,
+    pub muster: Option<Muster>,
     pub turn: Turn,
     /// Left for the next turn, by when whatever they concern is registered.
     pub hang_ups: Vec<SessionKey>,
@@ -135,6 +137,7 @@ impl Engine {
         let mut engine = Self {
             cluster: restore(&store, settings, now)?,
             receipts: Receipts::starting_at(now),
+            muster: term.epoch.map(|_| Muster::starting_now()),
             term,
             roll,
             store,
@@ -169,6 +172,7 @@ impl Engine {
             if !self.term.is_current() {
                 return Ok(());
             }
+            let inputs = self.past_muster(inputs);
             scripts_ended = inputs.iter().filter(|input| input.ends_script()).count();
             self.now = clock();
             self.cluster.set_time(self.now);
@@ -226,7 +230,7 @@ impl Engine {
     }
 
     fn time_to_wait(&self) -> Duration {
-        if !self.hang_ups.is_empty() {
+        if !self.hang_ups.is_empty() || self.muster_is_over() {
             return Duration::ZERO;
         }
         let timers = [self.cluster.next_deadline(), self.followers.next_deadline()]
@@ -237,6 +241,7 @@ impl Engine {
             [self.paused_until.or(timers), self.samplings.next_deadline()].into_iter().flatten();
         deadlines
             .map(|deadline| Duration::from_millis(deadline.millis_since(clock())))
+            .chain(self.muster.as_ref().map(Muster::time_left))
             .fold(self.time_to_liveness_check(), Duration::min)
     }
 

@@ -17,6 +17,7 @@ mod inbox;
 mod liveness;
 mod mail;
 mod members;
+mod muster;
 mod office;
 mod orders;
 mod payloads;

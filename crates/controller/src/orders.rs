@@ -50,6 +50,10 @@ impl Engine {
         let payload = match self.payloads.load(&self.store, step.payload) {
             Ok(Some(payload)) => payload,
             missing => {
+                if missing.as_ref().is_err_and(crate::calls::is_out_of_reach) {
+                    // The next term works out every launch again.
+                    self.term.end();
+                }
                 let cause =
                     missing.err().map_or("it is gone".to_owned(), |error| error.to_string());
                 tracing::error!(

@@ -12,6 +12,7 @@ use crate::sql::values;
 use crate::{Database, Error, FORMAT_VERSION};
 
 const PATIENCE: Duration = Duration::from_secs(2);
+const PING_PATIENCE: Duration = Duration::from_secs(5);
 /// A controller that has been silent for this long is off the roll.
 const REMEMBERED: &str = "interval '7 days'";
 /// Tells one renewal from the next.
@@ -144,6 +145,6 @@ impl Lease {
 impl Database {
     /// Connects, and changes nothing.
     pub fn ping(&self) -> Result<(), Error> {
-        Session::new(self, PATIENCE)?.query("SELECT 1", values![]).map(drop)
+        Session::new(self, PING_PATIENCE)?.query("SELECT 1", values![]).map(drop)
     }
 }

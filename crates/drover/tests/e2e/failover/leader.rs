@@ -93,6 +93,20 @@ fn a_leader_that_is_stopped_gives_the_lease_back() {
 }
 
 #[test]
+fn a_standby_of_an_older_release_exits_and_leaves_the_lead_alone() {
+    let pair = Pair::start("");
+    let [leader, standby] = pair.controllers();
+    let epoch = pair.status()["controller"]["epoch"].to_string();
+    pair.postgres.sql("UPDATE drover_format SET version = version + 1");
+    signal(leader, Signal::STOP);
+    wait_until("it has exited", || pair.processes().iter().all(|(pid, _)| *pid != standby));
+    pair.output(r#"grep -r --include=daemon.log 'newer than this program' "$CLUSTER""#);
+    assert_eq!(pair.postgres.sql("SELECT epoch FROM cluster").trim(), epoch);
+    pair.postgres.sql("UPDATE drover_format SET version = version - 1");
+    signal(leader, Signal::CONT);
+}
+
+#[test]
 fn a_leader_that_thaws_neither_answers_nor_commits_what_was_waiting_for_it() {
     let pair = Pair::start("");
     let job = pair.submit("--wrap './gate job'");
