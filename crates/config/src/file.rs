@@ -57,6 +57,8 @@ table! {
         /// The PostgreSQL database that holds the queue and its history, as a `postgres://` URL.
         /// Default: SQLite, in a file on the controller's host.
         store: Option<Spanned<crate::values::Store>>,
+    /// How long a job that has ended stays in `sacct`, such as `"365d"`. Default: `"forever"`.
+    keep_history: Option<crate::values::Retention>,
         /// Where CRIU's [checkpoints](../checkpoints.md#what-is-kept) go: shared by every node, and
         /// not writable by users. Default: `checkpoints` in the directory of `drover up`; otherwise
         /// none, and `--checkpoint` is refused.
@@ -275,6 +277,7 @@ impl File {
             kill_wait: seconds(self.kill_wait, defaults.kill_wait),
             unkillable_wait: seconds(self.unkillable_wait, defaults.unkillable_wait),
             min_job_age: seconds(self.min_job_age, defaults.min_job_age),
+            keep_history: self.keep_history.and_then(|kept| kept.0),
             mail_program: path(self.mail_program),
             traffic: self.traffic.settings()?,
             scheduling: self.scheduling.settings(),

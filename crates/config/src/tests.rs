@@ -142,3 +142,14 @@ fn a_mistake_around_the_store_never_shows_its_password() {
         assert!(!said.contains("Secret"), "{said}");
     }
 }
+
+#[test]
+fn history_is_kept_only_for_a_time_that_cannot_be_misread() {
+    let kept = |value| parse(format!("keep_history = {value}")).map(|own| own.keep_history);
+    assert_eq!(kept("'90 Days'"), Ok(Some(90 * 86_400)));
+    assert_eq!(kept("'30min'"), Ok(Some(1800)));
+    assert_eq!(kept("'Forever'"), Ok(None));
+    for unclear in ["90", "'90'", "'6m'", "'6 M'", "'0d'", "'1y'", "''"] {
+        assert!(kept(unclear).is_err(), "{unclear}");
+    }
+}

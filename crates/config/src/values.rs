@@ -90,6 +90,7 @@ scalars! {
         false => Err(format!("{text:?} is not an absolute path, or has a colon, which PATH cannot hold")),
     };
     Address(HostAndPort) = crate::host::parse_address;
+    Retention(Option<u32>) = crate::store::parse_retention;
     Store(crate::StoreUrl) = str::parse;
     Port(u16) = |text| text.parse().map_err(|_| "write a port, from 0 to 65535".to_owned());
     /// Shorter, and it would lapse between two renewals.

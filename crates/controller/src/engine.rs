@@ -28,6 +28,7 @@ use crate::members::{Members, Signer};
 use crate::muster::Muster;
 use crate::office::Roll;
 use crate::payloads::Payloads;
+use crate::pruning::Pruning;
 use crate::receipts::Receipts;
 use crate::samples::Samplings;
 use crate::tasks::Mourners;
@@ -66,6 +67,7 @@ pub struct Engine {
     pub samplings: Samplings,
     pub payloads: Payloads,
     pub receipts: Receipts,
+    pub pruning: Pruning,
     pub mailer: Mailer,
     /// None where every daemon is on this machine.
     pub members: Option<Members>,
@@ -138,6 +140,7 @@ impl Engine {
             cluster: restore(&store, settings, now)?,
             receipts: Receipts::starting_at(now),
             muster: term.epoch.map(|_| Muster::starting_now()),
+            pruning: Pruning::NextBatch(now),
             term,
             roll,
             store,
@@ -215,6 +218,7 @@ impl Engine {
             if stopping {
                 return Ok(());
             }
+            self.prune_if_due();
         }
     }
 
@@ -238,8 +242,8 @@ impl Engine {
             .flatten()
             .min();
         let deadlines =
-            [self.paused_until.or(timers), self.samplings.next_deadline()].into_iter().flatten();
-        deadlines
+            [self.paused_until.or(timers), self.samplings.next_deadline(), self.next_pruning()];
+        (deadlines.into_iter().flatten())
             .map(|deadline| Duration::from_millis(deadline.millis_since(clock())))
             .chain(self.muster.as_ref().map(Muster::time_left))
             .fold(self.time_to_liveness_check(), Duration::min)

@@ -22,6 +22,7 @@ mod office;
 mod orders;
 mod payloads;
 mod port;
+mod pruning;
 mod queries;
 mod receipts;
 mod reload;

@@ -70,7 +70,7 @@ fn heed_signals(office: Arc<Office>) -> std::io::Result<watch::Receiver<bool>> {
 
 impl Server {
     async fn serve_alone(mut self) -> Result<(), Error> {
-        let mut store = Store::open(&self.config.state_dir.join("drover.db"))?;
+        let mut store = Store::open(&self.config.state_dir.join(drover_store::FILE_NAME))?;
         let authority = self.new_authority()?.map(|new| store.authority(new)).transpose()?;
         self.open_port(authority)?;
         self.open_door()?;

@@ -11,7 +11,7 @@ use drover_model::JobRef;
 
 use crate::output::{note, shown};
 use crate::site::Site;
-use crate::{checkpoints, daemon, doctor, local, nest, net, site, status, switch, why};
+use crate::{checkpoints, daemon, doctor, local, nest, net, site, status, store, switch, why};
 
 /// For a controller that has just been started to show itself, and then to serve.
 const LAUNCH_TIME: Duration = Duration::from_secs(3);
@@ -93,6 +93,9 @@ enum Command {
         #[command(flatten)]
         options: checkpoints::ListOptions,
     },
+    /// Move a cluster between SQLite and PostgreSQL, or back it up
+    #[command(subcommand)]
+    Store(store::Action<AnyPlace>),
     /// Run a log of jobs through the scheduler, to try a policy
     Replay(crate::replay::Options),
     /// Say what this machine can and cannot do, and the remedy
@@ -200,6 +203,14 @@ struct AnyPlace {
 }
 
 impl AnyPlace {
+    /// It need not be running, or be there yet.
+    fn cluster(&self) -> anyhow::Result<store::Cluster> {
+        Ok(match self.site_door()? {
+            Some(_) => store::Cluster::OfHosts(Box::new(self.host.site()?)),
+            None => store::Cluster::Private(self.private.directory()?),
+        })
+    }
+
     fn site_door(&self) -> anyhow::Result<Option<PathBuf>> {
         if self.private.dir.is_some() { Ok(None) } else { self.host.site_door() }
     }
@@ -278,6 +289,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             status::print(&place.site_door()?.map_or_else(|| place.private.socket(), Ok)?, json)?
         }
         Command::Switch { place, json } => switch::print(&place.client()?, json)?,
+        Command::Store(action) => store::run(action, AnyPlace::cluster)?,
         Command::Replay(options) => crate::replay::run(&options)?,
         Command::Why { place, job } => why::print(&place.client()?, job)?,
         Command::Net { place, options } => net::print(&place.client()?, options)?,

@@ -12,6 +12,7 @@ mod output;
 mod replay;
 mod site;
 mod status;
+mod store;
 mod switch;
 mod why;
 

@@ -54,6 +54,9 @@ pub struct Settings {
     pub priority: crate::PrioritySettings,
     #[n(18)]
     pub scheduling: crate::SchedulingSettings,
+    /// Seconds for which a finished job stays in the store. None is for ever.
+    #[n(19)]
+    pub keep_history: Option<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -155,6 +158,7 @@ impl Default for Settings {
             scheduling: crate::SchedulingSettings::default(),
             unkillable_wait: 60,
             min_job_age: 300,
+            keep_history: None,
             mail_program: None,
             administrators: Vec::new(),
             certificate_lifetime: 90 * 24 * 3600,

@@ -37,6 +37,9 @@ pub use open::Location;
 pub use postgres::{Database, Lease, RollEntry, Tenure};
 pub use postings::Posting;
 
+/// What a cluster's own SQLite store is called.
+pub const FILE_NAME: &str = "drover.db";
+
 /// The `ended` of a job that has not finished, which makes every time window a plain range.
 const NOT_ENDED: i64 = i64::MAX;
 const USUAL_RECORD_BYTES: usize = 768;

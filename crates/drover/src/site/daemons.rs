@@ -23,7 +23,8 @@ fn controller_at(HostAndPort { host, port }: HostAndPort) -> Endpoint {
 }
 
 pub fn controller(site: Site) -> Result<()> {
-    let database = site.host.store.as_ref().map(|url| url.expose().parse()).transpose()?;
+    let database = site.database()?;
+    site.warn_of_open_password();
     let _lock = site.occupy(&site.store(), "the controller")?;
     let door = site.publish(true)?;
     daemon::start_log();

@@ -10,11 +10,11 @@
 //! ```
 
 use std::fs::File;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use drover_config::{Config, Host};
+use drover_config::{Config, Host, StoreUrl};
 use drover_model::{Settings, site};
 use rustix::fs::Mode;
 
@@ -49,6 +49,23 @@ impl Site {
         // A file that is gone for a moment must not put a cluster back to the defaults.
         let text = files::read_configuration(path)?;
         Config::parse_again(&text, &self.host).with_context(|| shown(path).to_string())
+    }
+
+    /// None if the store is a file in [`Self::store`].
+    pub fn database(&self) -> Result<Option<drover_store::Database>> {
+        Ok(self.host.store.as_ref().map(|url| url.expose().parse()).transpose()?)
+    }
+
+    pub fn warn_of_open_password(&self) {
+        let path = self.file.as_deref().unwrap_or(Path::new(site::CONFIGURATION));
+        if self.host.store.as_ref().is_some_and(StoreUrl::holds_password)
+            && path.metadata().is_ok_and(|file| file.mode() & 0o004 != 0)
+        {
+            note(format_args!(
+                "every user may read the database's password in {}; move it to a file of mode 0600, and name that with passfile= in the URL",
+                shown(path)
+            ));
+        }
     }
 
     pub fn store(&self) -> PathBuf {

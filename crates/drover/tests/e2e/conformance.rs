@@ -1,8 +1,8 @@
-//! The cases recorded from real Slurm, in groups that each have a cluster.
+//! The cases recorded from real Slurm, in groups that each have a cluster on either store.
 
 use std::time::Duration;
 
-use crate::harness::{Cluster, lacks_program, source};
+use crate::harness::{Cluster, Postgres, lacks_program, source};
 
 /// The first group takes every case that no later one does, so a new case cannot be left out.
 const GROUPS: [&[&str]; 7] = [
@@ -31,10 +31,18 @@ fn run(group: usize) {
         })
         .filter(|name| group_of(name) == group)
         .collect();
-    let cluster = Cluster::start();
+    let server = Postgres::start();
+    let clusters = [
+        ("SQLite", Cluster::start()),
+        ("PostgreSQL", Cluster::configured(&format!("store = '{}'", server.url()))),
+    ];
     let line = format!("'{}/run' {}", suite.display(), cases.join(" "));
-    let report = cluster.spawn(&line).wait_for(Duration::from_secs(900)).succeeded();
-    assert!(report.ends_with(&format!("\n{} passed, 0 failed", cases.len())), "{report}");
+    // The cases mostly wait, so the two go side by side.
+    for (store, run) in clusters.each_ref().map(|(store, cluster)| (store, cluster.spawn(&line))) {
+        let ran = run.wait_for(Duration::from_secs(900));
+        let has_passed = ran.stdout.ends_with(&format!("\n{} passed, 0 failed\n", cases.len()));
+        assert!(ran.status == 0 && has_passed, "on {store}:\n{}{}", ran.stdout, ran.stderr);
+    }
 }
 
 #[test]

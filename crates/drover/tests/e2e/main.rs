@@ -37,6 +37,7 @@ mod scale;
 mod scheduling;
 mod site_scripts;
 mod steps;
+mod store;
 mod submitting;
 mod tasks;
 mod timing;
