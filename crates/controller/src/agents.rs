@@ -2,17 +2,15 @@
 
 use std::collections::HashMap;
 
+use drover_dispatch::{Undelivered, take_report};
 use drover_model::{CredentialId, Member, NodeLoad, NodeName, Refusal, RefusalKind, Role, StepKey};
 use drover_wire::Address;
-use drover_wire::agent::{FromAgent, Hello, Order, Report, ToAgent, Welcome};
+use drover_wire::agent::{FromAgent, Hello, Order, ToAgent, Welcome};
 use drover_wire::stream::StepSecret;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::calls::{Session, SessionKey};
 use crate::engine::Engine;
-
-/// How many signals and notices are kept for an agent that is away. Later ones are dropped.
-const DELAYED_ORDERS: usize = 4096;
 
 /// One connection. 0 stands for the controller's own door.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -22,7 +20,7 @@ pub struct LinkId(pub u64);
 pub struct Agents {
     by_link: HashMap<LinkId, Agent>,
     by_node: HashMap<NodeName, LinkId>,
-    delayed: HashMap<NodeName, Vec<Order>>,
+    undelivered: Undelivered,
 }
 
 pub struct Agent {
@@ -52,19 +50,10 @@ impl Agents {
         self.by_node.get(node).copied()
     }
 
-    /// Most of what an agent misses is worked out again when it returns. The rest is kept for it.
     pub fn send(&mut self, node: &NodeName, message: ToAgent) {
         match (self.of(node), message) {
             (Some(agent), message) => agent.send(message),
-            (
-                None,
-                ToAgent::Order {
-                    order: order @ (Order::Signal { .. } | Order::Notify { .. }), ..
-                },
-            ) => {
-                let delayed = self.delayed.entry(node.clone()).or_default();
-                delayed.extend((delayed.len() < DELAYED_ORDERS).then_some(order));
-            }
+            (None, ToAgent::Order { order, .. }) => self.undelivered.keep(node, order),
             (None, _) => {}
         }
     }
@@ -121,7 +110,7 @@ impl Engine {
         }
         self.greet(&agent);
         self.liveness.hear(&agent.node);
-        for order in self.agents.delayed.remove(&agent.node).into_iter().flatten() {
+        for order in self.agents.undelivered.take(&agent.node) {
             agent.send(ToAgent::Order { epoch: self.epoch, order });
         }
         self.agents.by_node.insert(agent.node.clone(), link);
@@ -197,29 +186,11 @@ impl Engine {
         let Some(agent) = self.agents.by_link.get_mut(&link) else { return };
         let node = &agent.node;
         match message {
-            FromAgent::Report(Report::StepEnded { step, result }) => {
-                self.cluster.step_ended(node, step, result)
-            }
-            FromAgent::Report(Report::RunCleared(run)) => self.cluster.run_cleared(node, run),
-            FromAgent::Report(Report::Unkillable { reason, .. } | Report::Unhealthy { reason }) => {
-                self.cluster.node_unhealthy(node, reason)
-            }
-            FromAgent::Report(Report::Spool(trouble)) => self.cluster.spool_reported(node, trouble),
-            FromAgent::Report(Report::PrologFailed { run, reason }) => {
-                self.cluster.prolog_failed(node, run, reason)
-            }
-            FromAgent::Report(Report::Traffic(detail)) => {
-                let node = node.clone();
-                self.take_traffic(&node, *detail)
-            }
-            FromAgent::Report(Report::Checkpoint(report)) => {
-                let result = report.error.map_or(Ok(report.bytes), Err);
-                self.cluster.checkpoint_answered(
-                    node,
-                    report.run,
-                    (report.number, report.phase),
-                    result,
-                )
+            FromAgent::Report(report) => {
+                if let Some(traffic) = take_report(&mut self.cluster, node, report) {
+                    let node = node.clone();
+                    self.take_traffic(&node, *traffic);
+                }
             }
             FromAgent::Heartbeat(heartbeat) => {
                 self.liveness.hear(node);

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use drover_core::{Caller, CheckpointCommand, Outbox};
+use drover_core::{Caller, Outbox};
 use drover_model::{
     Activity, Checkpoints, Job, JobId, JobRef, Refusal, RequestToken, RunId, SaveMethod, StepId,
     StepKey,
 };
 use drover_wire::call::{Reply, RequestId};
-use drover_wire::checkpoint::{CheckpointRequest, CheckpointStatus, CheckpointTask};
+use drover_wire::checkpoint::{CheckpointRequest, CheckpointStatus};
 
 use crate::calls::{Session, SessionKey};
 use crate::engine::Engine;
@@ -23,26 +23,6 @@ impl Watchers {
             watchers.retain(|(session, _)| keep(session.key));
             !watchers.is_empty()
         });
-    }
-}
-
-pub fn task_of(command: CheckpointCommand) -> CheckpointTask {
-    match command {
-        CheckpointCommand::Freeze(job) => CheckpointTask::Freeze(job),
-        CheckpointCommand::Dump => CheckpointTask::Dump,
-        CheckpointCommand::Flush => CheckpointTask::Flush,
-        CheckpointCommand::Seal(image) => CheckpointTask::Seal {
-            nodes: image.allocation.len() as u32,
-            // Writing to memory cannot fail.
-            record: minicbor::to_vec(&image).unwrap_or_default().into(),
-        },
-        CheckpointCommand::Continue => CheckpointTask::Continue,
-        CheckpointCommand::Prune { keep } => CheckpointTask::Prune { keep },
-        CheckpointCommand::Restore { job, saved, others_outputs } => {
-            CheckpointTask::Restore { job, saved, others_outputs }
-        }
-        CheckpointCommand::Resume => CheckpointTask::Resume,
-        CheckpointCommand::Signal { signal, steps } => CheckpointTask::Signal { signal, steps },
     }
 }
 

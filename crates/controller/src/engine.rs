@@ -275,14 +275,14 @@ impl Engine {
             postings: &postings,
             traffic: &traffic,
             receipts: self.receipts.unsaved(),
-            drop_receipts_before: self.receipts.cutoff(self.now),
+            drop_receipts_before: self.receipts.cutoff,
         });
         match committed {
             // Each command calls again, and the next term finds its receipt if there is one.
             Err(error) if is_out_of_reach(&error) => return Err(error.into()),
             _ if !self.term.is_current() => return Ok(()),
             Ok(()) => {
-                self.receipts.saved(self.now);
+                self.receipts.clear();
                 self.perform(&mut outbox);
                 answers.into_iter().for_each(|answer| self.send_answer(answer));
             }
@@ -307,7 +307,7 @@ impl Engine {
         answers: Vec<Answer>,
     ) -> Result<(), Error> {
         tracing::error!("cannot write to the store, so nothing more can be recorded: {error}");
-        self.receipts.discard_unsaved();
+        self.receipts.clear();
         for answer in answers {
             answer.refuse_for_store(error);
         }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use drover_core::{Effect, NodeCommand};
-use drover_model::{Job, Mpi, NodeName, Step, StepKey};
+use drover_dispatch::{order_for, without_covered};
+use drover_model::{Job, Mpi, Step, StepKey};
 use drover_wire::agent::{Launch, Order, ToAgent};
-use drover_wire::checkpoint::CheckpointOrder;
 use drover_wire::wide::{WIDE_STEP_NODES, WideLaunch};
 
 use crate::engine::Engine;
@@ -13,23 +13,12 @@ use crate::engine::Engine;
 /// The last wide step, whose other nodes come next.
 type Packed = Option<(StepKey, WideLaunch)>;
 
-/// Forgetting a run forgets its steps.
-fn is_covered(node: &NodeName, command: &NodeCommand, next: Option<&Effect>) -> bool {
-    matches!(
-        (command, next),
-        (NodeCommand::ForgetStep(step), Some(Effect::Node(same, NodeCommand::ForgetRun(run))))
-            if step.run == *run && same == node
-    )
-}
-
 impl Engine {
     /// Every message is ready before the first is sent, so an agent gets its own in one write.
     pub fn carry_out(&mut self, effects: Vec<Effect>) {
         let (mut messages, mut packed) = (Vec::with_capacity(effects.len()), None);
-        let mut effects = effects.into_iter().peekable();
-        while let Some(effect) = effects.next() {
+        for effect in without_covered(effects) {
             match effect {
-                Effect::Node(node, command) if is_covered(&node, &command, effects.peek()) => {}
                 Effect::Node(node, command) => messages
                     .extend(self.message_for(command, &mut packed).map(|message| (node, message))),
                 Effect::Mail { job, event } => {
@@ -70,7 +59,7 @@ impl Engine {
     }
 
     fn message_for(&mut self, command: NodeCommand, packed: &mut Packed) -> Option<ToAgent> {
-        let order = match command {
+        let mut order = match command {
             NodeCommand::Launch { records, node_id, ends_run }
                 if records.1.parts.len() >= WIDE_STEP_NODES =>
             {
@@ -83,27 +72,15 @@ impl Engine {
                 let launch = packed.as_ref()?.1.for_node(node_id);
                 return Some(ToAgent::WideLaunch { epoch: self.epoch, launch });
             }
-            NodeCommand::Launch { records, node_id, ends_run } => {
-                Order::Launch(Box::new(self.launch(records, node_id, ends_run)?))
+            command => {
+                order_for(command, |records, id, ends_run| self.launch(records, id, ends_run))?
             }
-            NodeCommand::Signal { run, signal, target } => Order::Signal { run, signal, target },
-            NodeCommand::Notify { run, text } => Order::Notify { run, text },
-            NodeCommand::EndStep { step, why } => Order::EndStep { step, why },
-            NodeCommand::EndRun { run, why } => {
-                let has_epilog = self.cluster.settings().scripts.epilog.is_some();
-                let job = has_epilog.then(|| self.find_attempt(run).ok()).flatten().map(Box::new);
-                Order::EndRun { run, why, job }
-            }
-            NodeCommand::GrantLease { clock, seconds } => Order::GrantLease { clock, seconds },
-            NodeCommand::Checkpoint { run, number, directory, command } => {
-                let task = crate::checkpoints::task_of(command);
-                Order::Checkpoint(Box::new(CheckpointOrder { run, number, directory, task }))
-            }
-            NodeCommand::LiftLease => Order::LiftLease,
-            NodeCommand::SetSuspended { run, suspended } => Order::SetSuspended { run, suspended },
-            NodeCommand::ForgetStep(step) => Order::ForgetStep(step),
-            NodeCommand::ForgetRun(run) => Order::ForgetRun(run),
         };
+        if let Order::EndRun { run, job, .. } = &mut order
+            && self.cluster.settings().scripts.epilog.is_some()
+        {
+            *job = self.find_attempt(*run).ok().map(Box::new);
+        }
         Some(ToAgent::Order { epoch: self.epoch, order })
     }
 }

@@ -1,22 +1,27 @@
 //! The replies to recent requests that changed something, so that a retry has no second effect.
 
+use std::time::Instant;
+
+use drover_dispatch::Retention;
 use drover_model::Timestamp;
 use drover_store::{Error, Receipt, Store};
 use drover_wire::call::{Reply, RequestId};
 
-/// Longer than any command goes on retrying.
-const KEPT_SECONDS: u64 = 600;
-
 /// Only those of the turn in hand are in memory.
 pub struct Receipts {
     unsaved: Vec<Receipt>,
-    last_pruned: Timestamp,
+    retention: Retention,
+    /// Set when this turn's commit should also drop the receipts from before that time.
+    pub cutoff: Option<Timestamp>,
 }
 
 impl Receipts {
-    /// Whatever the store has is kept for a full term, however long the controller was away.
     pub fn starting_at(now: Timestamp) -> Self {
-        Self { unsaved: Vec::new(), last_pruned: now }
+        Self {
+            unsaved: Vec::new(),
+            retention: Retention::starting_at(now, Instant::now()),
+            cutoff: None,
+        }
     }
 
     pub fn find(
@@ -31,8 +36,10 @@ impl Receipts {
         }
     }
 
-    pub fn add(&mut self, request: RequestId, uid: u32, reply: &Reply, at: Timestamp) {
+    pub fn add(&mut self, request: RequestId, uid: u32, reply: &Reply, now: Timestamp) {
         let Ok(reply) = minicbor::to_vec(reply) else { return };
+        self.cutoff = self.retention.cutoff(now, Instant::now()).or(self.cutoff);
+        let at = self.retention.stamp(now);
         self.unsaved.push(Receipt { request: request.0, uid, at, reply });
     }
 
@@ -40,21 +47,9 @@ impl Receipts {
         &self.unsaved
     }
 
-    /// Set when this turn's commit should also drop the receipts from before that time.
-    pub fn cutoff(&self, now: Timestamp) -> Option<Timestamp> {
-        let is_due =
-            now.seconds_since(self.last_pruned) >= KEPT_SECONDS && !self.unsaved.is_empty();
-        is_due.then(|| now.minus_seconds(KEPT_SECONDS))
-    }
-
-    pub fn saved(&mut self, now: Timestamp) {
-        if self.cutoff(now).is_some() {
-            self.last_pruned = now;
-        }
+    /// The turn is over, whether or not it was stored.
+    pub fn clear(&mut self) {
         self.unsaved.clear();
-    }
-
-    pub fn discard_unsaved(&mut self) {
-        self.unsaved.clear();
+        self.cutoff = None;
     }
 }

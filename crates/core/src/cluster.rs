@@ -1,6 +1,6 @@
 //! The whole state, and the entry points that concern all of it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use drover_model::{
     Event, EventKind, Job, JobId, Node, Refusal, RefusalKind, RunId, Settings, Step, Timestamp,
@@ -8,7 +8,7 @@ use drover_model::{
 
 use crate::Outbox;
 use crate::accounts::Books;
-use crate::checkpoint::CheckpointTable;
+use crate::checkpoint::{CheckpointTable, is_orphan};
 use crate::job::JobTable;
 use crate::node::NodeTable;
 use crate::reservation::ReservationTable;
@@ -74,7 +74,11 @@ impl Caller {
 
 impl Cluster {
     /// Every node starts out as not responding.
-    pub fn restore(settings: Settings, records: Records, now: Timestamp) -> Self {
+    pub fn restore(settings: Settings, mut records: Records, now: Timestamp) -> Self {
+        // A job whose images may be half gone stays forgotten.
+        let orphans = records.checkpoints.iter().filter(|record| is_orphan(record));
+        let orphans: BTreeSet<JobId> = orphans.map(|record| record.job).collect();
+        records.jobs.retain(|job| !orphans.contains(&job.id));
         let mut jobs = JobTable::restore(records.jobs, records.last_job);
         jobs.books = Books::restore(records.accounts, records.charges);
         let mut cluster = Self {

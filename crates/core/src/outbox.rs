@@ -113,6 +113,16 @@ impl Outbox {
         self.frees_windows |= later.frees_windows;
     }
 
+    /// What this turn has ordered so far was meant for the node's last connection, and perhaps for
+    /// its last boot. All that is worked out again is withdrawn.
+    pub(crate) fn withdraw_orders(&mut self, node: &NodeName) {
+        self.effects.retain(|effect| match effect {
+            Effect::Node(_, NodeCommand::Signal { .. } | NodeCommand::Notify { .. }) => true,
+            Effect::Node(own, _) => own != node,
+            Effect::Mail { .. } => true,
+        });
+    }
+
     pub(crate) fn command(&mut self, node: &NodeName, command: NodeCommand) {
         self.effects.push(Effect::Node(node.clone(), command));
     }

@@ -29,11 +29,17 @@ impl Store {
             jobs.iter().filter(|job| job.run().is_some()).map(|job| values![job.id, job.attempt]),
         )?;
         let mut ids = self.latest_to_finish(&users, finished_since)?;
-        let kept = "SELECT family FROM blob_uses UNION SELECT job FROM checkpoints";
-        ids.extend(self.numbers(&Batch::of(kept, values![]))?);
+        let numbers = |query| self.numbers(&Batch::of(query, values![]));
+        let families = BTreeSet::from_iter(numbers("SELECT DISTINCT family FROM blob_uses")?);
+        ids.extend(families.iter().copied().chain(numbers("SELECT job FROM checkpoints")?));
         jobs.iter().for_each(|job| _ = ids.remove(&job_number(job.id)));
         let ids = ids.into_iter().map(|id| values![id]);
-        jobs.append(&mut self.records_of_each(LATEST_ATTEMPT, ids)?);
+        let finished: Vec<Job> = self.records_of_each(LATEST_ATTEMPT, ids)?;
+        // The clock may have been set back, or `min_job_age` raised, since a job was let go. It
+        // could then be requeued with no script.
+        let is_kept =
+            |job: &Job| job.payload.is_none() || families.contains(&job_number(job.family()));
+        jobs.extend(finished.into_iter().filter(is_kept));
         jobs.sort_by_cached_key(|job| job.id);
         let (accounts, charges) = self.accounts()?;
         Ok(Live {

@@ -131,6 +131,9 @@ pub enum Report {
     Traffic(#[n(0)] Box<drover_model::TrafficDetail>),
     #[n(6)]
     Checkpoint(#[n(0)] crate::checkpoint::CheckpointReport),
+    /// Answers the `Prune` that removes all of a job's images, whether or not that succeeded.
+    #[n(8)]
+    ImagesRemoved(#[n(0)] JobId),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

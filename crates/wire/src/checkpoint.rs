@@ -55,7 +55,8 @@ pub enum CheckpointTask {
     #[n(4)]
     Continue,
     /// Removes the images, whole or not, that are numbered up to `number` and not in `keep`, and the
-    /// directory if that leaves it empty. The node need not know the run. Not answered.
+    /// directory if that leaves it empty. The node need not know the run. Answered only if it is
+    /// the last.
     #[n(5)]
     Prune {
         #[n(0)]
@@ -122,4 +123,11 @@ pub struct CheckpointStatus {
     /// Why a save that was asked for now would be refused.
     #[n(2)]
     pub obstacle: Option<Refusal>,
+}
+
+impl CheckpointOrder {
+    /// Whether it removes all images of a job that can never run again.
+    pub fn is_last_prune(&self) -> bool {
+        matches!(self.task, CheckpointTask::Prune { .. }) && self.number == u32::MAX
+    }
 }

@@ -11,10 +11,12 @@ mod application;
 mod evict;
 mod neighbours;
 mod operate;
+mod orphans;
 mod restore;
 mod save;
 mod table;
 
+pub(crate) use orphans::is_orphan;
 pub(crate) use restore::with_present_names;
 pub(crate) use table::CheckpointTable;
 

@@ -7,7 +7,7 @@ use drover_model::{
 };
 
 use super::keep_gravest;
-use crate::{CheckpointCommand, Cluster, NodeCommand};
+use crate::{CheckpointCommand, Cluster};
 
 /// The one before the latest is there to fall back on, should the latest prove damaged.
 const IMAGES_KEPT: usize = 2;
@@ -205,34 +205,5 @@ impl Cluster {
             .chain(self.nodes.iter())
             .find(|node| node.responding && node.record.facts.checkpoint_obstacle.is_none())
             .map(|node| node.record.name.clone())
-    }
-
-    /// The job can never run again.
-    pub(crate) fn forget_checkpoints(&mut self, id: JobId) {
-        self.checkpoints.orphans.extend(self.checkpoints.get(id).map(|record| record.job));
-    }
-
-    pub(crate) fn remove_orphaned_images(&mut self) {
-        if self.checkpoints.orphans.is_empty() {
-            return;
-        }
-        let helper = self.node_for_images(None);
-        for id in std::mem::take(&mut self.checkpoints.orphans) {
-            match (self.checkpoints.get(id).and_then(|record| record.directory.clone()), &helper) {
-                (Some(_), None) => {
-                    self.checkpoints.orphans.push(id);
-                    continue;
-                }
-                (Some(directory), Some(node)) => {
-                    let run = drover_model::RunId { job: id, attempt: 0 };
-                    let command = CheckpointCommand::Prune { keep: Vec::new() };
-                    let number = u32::MAX;
-                    self.outbox
-                        .command(node, NodeCommand::Checkpoint { run, number, directory, command });
-                }
-                (None, _) => {}
-            }
-            self.checkpoints.remove(id);
-        }
     }
 }

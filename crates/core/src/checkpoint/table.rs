@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use drover_model::{Activity, Checkpoints, JobId, Progression, Save, Timestamp};
+use drover_model::{Activity, Checkpoints, JobId, NodeName, Progression, Save, Timestamp};
 
 #[derive(Default)]
 pub struct CheckpointTable {
@@ -16,6 +16,8 @@ pub struct CheckpointTable {
     unsettled: BTreeSet<JobId>,
     /// Records whose jobs are forgotten, until some node is there to remove their images.
     pub orphans: Vec<JobId>,
+    /// And from then until that node says that it has.
+    pub removals: BTreeMap<JobId, NodeName>,
 }
 
 impl CheckpointTable {
@@ -64,6 +66,11 @@ impl CheckpointTable {
         self.unsettled.remove(&id);
         self.removed.push(id);
         self.records.remove(&id)
+    }
+
+    /// The node may never have had its orders to remove images.
+    pub fn recall_removals(&mut self, node: &NodeName) {
+        self.orphans.extend(self.removals.extract_if(.., |_, own| own == node).map(|(id, _)| id));
     }
 
     /// Something that the job's alarm depends on may have changed.

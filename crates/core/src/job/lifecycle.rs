@@ -150,7 +150,9 @@ impl Cluster {
         if let JobState::Completing { run, ending, still_held, requeue } = &self.jobs[id].state
             && still_held.is_empty()
         {
-            self.finish(id, Some(run.clone()), ending.clone(), *requeue);
+            let doubt = self.may_run_on_failed_node(id).then_some(Hold::Requeue);
+            let requeue = requeue.map(|requeue| Requeue { hold: requeue.hold.or(doubt) });
+            self.finish(id, Some(run.clone()), ending.clone(), requeue);
         }
     }
 

@@ -12,15 +12,34 @@ use drover_model::{
 
 use crate::{Cluster, NodeCommand};
 
+/// The leases granted on the node's present connection, which may still be on their way to it.
+#[derive(Default)]
+pub(super) struct Grants {
+    last_seconds: Option<u32>,
+    /// The length of a lease that was longer than the one before, and its end on the node's clock.
+    /// Until then, a heartbeat that tells of a shorter one may have crossed it.
+    raised: (u32, u64),
+}
+
+impl Grants {
+    /// Returns the longest lease that the node may hold once this grant is sent.
+    fn add(&mut self, Heartbeat { clock, holds, .. }: Heartbeat, seconds: u32) -> u32 {
+        let (longest, until) = if clock < self.raised.1 { self.raised } else { (0, 0) };
+        if self.last_seconds.replace(seconds).or(holds).is_some_and(|last| last < seconds) {
+            let ends = clock.saturating_add(u64::from(seconds) * 1000);
+            self.raised = (longest.max(seconds), until.max(ends));
+        }
+        longest.max(seconds)
+    }
+}
+
 impl Cluster {
-    pub fn heartbeat(
-        &mut self,
-        name: &NodeName,
-        Heartbeat { clock, holds, lapsed_millis }: Heartbeat,
-    ) {
-        let seconds = self.settings.lease;
+    pub fn heartbeat(&mut self, name: &NodeName, heartbeat: Heartbeat) {
+        let (Heartbeat { clock, holds, lapsed_millis }, seconds) = (heartbeat, self.settings.lease);
+        let longest =
+            self.nodes.get_mut(name).map_or(0, |node| node.grants.add(heartbeat, seconds));
         self.nodes.edit(name, &self.settings, |node| {
-            node.lease = holds.or(node.lease).map(|held| held.max(seconds))
+            node.lease = holds.or(node.lease).map(|held| held.max(longest))
         });
         self.outbox.command(name, NodeCommand::GrantLease { clock, seconds });
         let Some(node) = self.nodes.get_mut(name) else { return };
@@ -97,6 +116,15 @@ impl Cluster {
             });
         }
         self.lose_node(name);
+    }
+
+    /// Whether the job carried on without a node on which nothing proves that it has stopped.
+    pub(crate) fn may_run_on_failed_node(&self, id: JobId) -> bool {
+        let Some(run) = self.jobs[id].run() else { return false };
+        run.failed_nodes.iter().filter_map(|name| self.nodes.get(name)).any(|node| {
+            let is_clear = node.responding && node.stale_runs.iter().all(|stale| stale.job != id);
+            !(is_clear || node.record.lease.is_some() && run.freezes_without_lease)
+        })
     }
 
     pub(crate) fn awaits_news_of(&self, id: JobId) -> bool {

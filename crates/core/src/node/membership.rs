@@ -8,6 +8,7 @@ use drover_model::{
     Phase, Refusal, RefusalKind, Requeue, RunId, StepKey,
 };
 
+use super::lease::Grants;
 use crate::{Cluster, NodeCommand};
 
 impl Cluster {
@@ -21,6 +22,8 @@ impl Cluster {
         steps: &[StepKey],
     ) -> Result<(), Refusal> {
         check_node(name, &facts)?;
+        self.outbox.withdraw_orders(name);
+        self.checkpoints.recall_removals(name);
         match self.nodes.get(name) {
             None => {
                 let record = Node {
@@ -66,6 +69,7 @@ impl Cluster {
         }
         if let Some(node) = self.nodes.get_mut(name) {
             (node.responding, node.stale_runs) = (true, stale);
+            node.grants = Grants::default();
         }
         self.scheduler.rouse();
         Ok(())
@@ -93,6 +97,7 @@ impl Cluster {
     pub fn node_disconnected(&mut self, name: &NodeName) {
         let Some(node) = self.nodes.get_mut(name) else { return };
         (node.responding, node.has_reported) = (false, false);
+        self.checkpoints.recall_removals(name);
         self.scheduler.rouse();
     }
 

@@ -9,6 +9,7 @@ use drover_model::{
     StateCode, Timestamp,
 };
 
+use super::lease::Grants;
 use super::rosters::Rosters;
 use crate::schedule::{GpuStock, Occupants, Offer, Stock, Uplink, stock_of};
 use crate::switch::adapters_of;
@@ -18,6 +19,7 @@ pub struct NodeState {
     pub responding: bool,
     /// Whether the agent has, on this connection, said all that happened while it was away.
     pub has_reported: bool,
+    pub(super) grants: Grants,
     pub features: Vec<String>,
     pub weight: u32,
     pub partitions: Arc<[String]>,
@@ -54,6 +56,7 @@ impl NodeState {
             record,
             responding: false,
             has_reported: false,
+            grants: Grants::default(),
             features: Vec::new(),
             weight: 1,
             partitions: Arc::default(),

@@ -72,12 +72,18 @@ impl Cluster {
     /// A pass that has given out so many shares of nodes stops, and leaves the next one due.
     pub(crate) fn schedule_up_to(&mut self, shares: usize) {
         self.scheduler.is_stale |= self.scheduler.next_deadline().is_some_and(|at| at <= self.now);
+        let mut victims = BTreeSet::new();
         // A start can release jobs that wait for it, so one pass may call for another.
         while std::mem::take(&mut self.scheduler.is_stale) {
             let mut plan = self.plan(shares);
             for start in std::mem::take(&mut plan.starts) {
                 self.carry_out(start);
             }
+            // Whatever the passes decide, no job goes to and fro in one instant, so they come to an end.
+            if plan.resumptions.extract_if(.., |id| victims.contains(&*id)).count() > 0 {
+                plan.revisit = plan.revisit.into_iter().chain([self.now.plus_seconds(1)]).min();
+            }
+            victims.extend(plan.victims.iter().map(|victim| victim.job));
             std::mem::take(&mut plan.victims).into_iter().for_each(|own| self.preempt(own));
             std::mem::take(&mut plan.resumptions)
                 .into_iter()

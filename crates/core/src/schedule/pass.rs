@@ -51,7 +51,7 @@ pub struct Pass<'a> {
     provided: HashMap<JobId, u32>,
     started_of_array: HashMap<JobId, u32>,
     /// Lowest standing first.
-    suspended: Vec<(Standing, &'a Job)>,
+    pub(super) suspended: Vec<(Standing, &'a Job)>,
     last_to_wait: Option<(&'a Job, Standing, WaitReason)>,
     /// The latest job to be owed a booking for its long wait.
     overdue: Option<JobId>,

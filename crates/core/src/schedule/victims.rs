@@ -92,7 +92,9 @@ impl<'a> Pass<'a> {
         let prospects: Vec<_> =
             tenants.clone().filter_map(|own| self.prospect(request, own)).collect();
         let is_leaving = |job: &Job| job.run().is_some_and(|run| run.preemption.is_some());
-        times.extend(tenants.clone().any(is_leaving).then(|| self.cluster.now.plus_millis(1)));
+        // Unless room is booked where victims are suspended, they resume, and are victims again.
+        let has_victims = !self.suspended.is_empty() || tenants.clone().any(is_leaving);
+        times.extend(has_victims.then(|| self.cluster.now.plus_millis(1)));
         times.extend(prospects.iter().map(|prospect| prospect.leaves.0));
         times.retain(|&from| latest_start(request.job).is_none_or(|latest| from <= latest));
         times.into_iter().find_map(|from| {

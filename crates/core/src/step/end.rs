@@ -118,8 +118,10 @@ impl Cluster {
             step.stopping.take_if(|why| *why == Outcome::JobEnded);
         }
         let ending = ending_of(&step, ended.unwrap_or(self.now).min(self.now).max(step.started));
-        let (ends_job, told) =
-            (is_whole_job(job, step.key.step), node_ends_run(job, &step).then_some(last_node));
+        let ends_job = is_whole_job(job, step.key.step);
+        // The order to stop may have reached the node in place of the launch, which alone says
+        // that the run ends with the step.
+        let told = (node_ends_run(job, &step) && step.stopping.is_none()).then_some(last_node);
         let is_numbered = matches!(step.key.step, StepId::Numbered(_));
         let is_kill = matches!(ending.outcome, Outcome::OutOfMemory { .. });
         if is_kill || (is_numbered && ending.exit != Exit::SUCCESS) {

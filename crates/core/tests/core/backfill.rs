@@ -248,7 +248,12 @@ fn check_nothing_is_over_allocated(cluster: &TestCluster) {
             assert!(tenants.iter().all(|(other, _)| other.owner.uid == job.owner.uid));
         }
     }
-    crate::switch::check_leases(cluster);
+    for status in cluster.core.switch_statuses() {
+        let windows = status.leases.iter().map(|lease| &lease.window);
+        let mut windows: Vec<_> = windows.map(|own| (&own.adapter.name, own.number)).collect();
+        windows.sort();
+        assert!(windows.is_sorted_by(|a, b| a < b) && windows.iter().all(|own| own.1 < 2));
+    }
 }
 
 proptest! {

@@ -345,6 +345,7 @@ fn a_completed_job_is_requeued_from_the_start_and_its_images_go_with_it() {
     cluster.checkpoint(id);
     cluster.finish(id, 0);
     cluster.pass(300_000);
+    cluster.commit();
     assert!(cluster.sealed.is_empty() && cluster.stored_checkpoints.is_empty());
 }
 

@@ -180,6 +180,11 @@ impl TestCluster {
             }
             if let Effect::Node(name, command) = &effect {
                 self.nodes.get_mut(name).unwrap().obey(command);
+                if let NodeCommand::Checkpoint { run, number: u32::MAX, .. } = command
+                    && self.nodes[name].connected
+                {
+                    self.core.images_removed(name, run.job);
+                }
             }
             self.effects.push(effect);
         }

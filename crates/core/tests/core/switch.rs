@@ -1,7 +1,5 @@
 //! Windows and keys.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use drover_core::{NewJob, StepStart};
 use drover_model::*;
 
@@ -11,49 +9,6 @@ pub fn two_adapters(windows: u32) -> Settings {
     let adapters = vec!["eth0".into(), "ib0".into()];
     let network = NetworkSettings { adapters, windows, ..NetworkSettings::default() };
     Settings { network, ..Settings::default() }
-}
-
-/// No stored table shares a window or a key with another, and the ledger says just what they do.
-pub fn check_leases(cluster: &TestCluster) {
-    let (mut windows, mut keys, mut stored) = (BTreeSet::new(), BTreeMap::new(), BTreeSet::new());
-    let limit = cluster.core.settings().network.windows;
-    let mut enter = |holder: NetworkHolder,
-                     table: &NetworkTable,
-                     holds: &dyn Fn(&NodeName) -> bool| {
-        for member in table.members.iter().filter(|member| holds(&member.node)) {
-            assert_eq!(*keys.entry(table.key).or_insert(holder), holder, "a key was leased twice");
-            for Window { adapter, number } in &member.windows {
-                let window = (member.node.clone(), adapter.name.clone(), *number);
-                assert!(
-                    *number < limit && windows.insert(window.clone()),
-                    "{window:?} is overbooked"
-                );
-                stored.insert((window, holder, table.key));
-            }
-        }
-    };
-    for job in cluster.stored_jobs.values() {
-        let Some(run) = job.run() else { continue };
-        let asked = job.spec.resources.network.as_ref().and_then(NetworkRequest::private);
-        assert_eq!(run.network.is_some(), asked.is_some(), "a job ran on the wrong network");
-        if let Some(table) = &run.network {
-            enter(job.run_id().into(), table, &|node| crate::invariants::holds(job, node));
-        }
-    }
-    for step in cluster.stored_steps.values() {
-        if let Some(table) = &step.network {
-            let is_open = |node: &NodeName| {
-                step.parts.iter().any(|part| part.node == *node && part.result.is_none())
-            };
-            enter(step.key.into(), table, &is_open);
-        }
-    }
-    let ledger = cluster.core.switch_statuses().flat_map(|status| {
-        status.leases.into_iter().map(move |WindowLease { holder, key, window }| {
-            ((status.node.clone(), window.adapter.name, window.number), holder, key)
-        })
-    });
-    assert_eq!(ledger.collect::<BTreeSet<_>>(), stored, "the ledger has drifted");
 }
 
 fn on_network(words: &str, nodes: u32) -> NewJob {

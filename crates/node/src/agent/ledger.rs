@@ -8,12 +8,13 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 
-use drover_model::{Bytes, Outcome, PartResult, RunId, StepId, StepKey};
+use drover_model::{Bytes, Outcome, RunId, StepId, StepKey};
+use drover_reconcile::{StepRecord, Steps};
 use drover_wire::frame::{self, FrameBuffer, FrameError};
 use minicbor::{CborLen, Decode, Encode};
 
 use super::Error;
-use super::spool::{SupervisorId, private_file};
+use super::spool::private_file;
 use crate::at_path;
 use crate::interconnect::Meter;
 use crate::proctrack::{Cgroups, CpuTime};
@@ -51,19 +52,6 @@ pub struct Lodging {
     pub cpu_before: CpuTime,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
-pub enum StepRecord {
-    #[n(0)]
-    Running {
-        #[n(0)]
-        supervisor: SupervisorId,
-        #[n(1)]
-        ends_run: bool,
-    },
-    #[n(1)]
-    Ended(#[n(0)] PartResult),
-}
-
 /// An entry with no record forgets.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
 pub enum Entry {
@@ -86,7 +74,7 @@ pub struct Ledger {
     boot_id: String,
     cgroups: Vec<Cgroups>,
     runs: BTreeMap<RunId, RunRecord>,
-    steps: BTreeMap<StepKey, StepRecord>,
+    steps: Steps,
     meters: BTreeMap<StepKey, Meter>,
     path: PathBuf,
     /// None when it may end in half an entry, and must be rewritten.
@@ -196,20 +184,12 @@ impl Ledger {
         &self.runs
     }
 
-    pub fn steps(&self) -> &BTreeMap<StepKey, StepRecord> {
+    pub fn steps(&self) -> &Steps {
         &self.steps
     }
 
     pub fn meter(&self, step: StepKey) -> Option<&Meter> {
         self.meters.get(&step)
-    }
-
-    pub fn steps_of(&self, run: RunId) -> impl Iterator<Item = (StepKey, &StepRecord)> {
-        let steps = StepKey { run, step: StepId::Batch }..=StepKey {
-            run,
-            step: StepId::Numbered(u32::MAX),
-        };
-        self.steps.range(steps).map(|(&step, record)| (step, record))
     }
 
     pub fn cgroups_of(&self, run: RunId) -> Cgroups {
@@ -228,18 +208,9 @@ impl Ledger {
     }
 }
 
-impl StepRecord {
-    pub fn supervisor(&self) -> Option<SupervisorId> {
-        match self {
-            Self::Running { supervisor, .. } => Some(*supervisor),
-            Self::Ended(_) => None,
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use drover_model::JobId;
+    use drover_model::{JobId, PartResult};
 
     use super::*;
 

@@ -96,7 +96,7 @@ enum Event {
     Believed(drover_model::RunId),
     Stream(streams::Request),
     SandboxClosed(drover_model::RunId),
-    Checkpoint(drover_wire::checkpoint::CheckpointReport),
+    Checkpoint(drover_wire::agent::Report),
     /// This table is gone from the node.
     Unloaded(drover_model::NetworkHolder),
     /// With the reason if it failed.

@@ -16,18 +16,13 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use minicbor::{CborLen, Decode, Encode};
+pub use drover_reconcile::SupervisorId;
 
 use super::Error;
 use crate::at_path;
 
 /// An agent that was just killed may take a moment to let go of its lock.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
-
-/// Random, so that it is never reused.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Encode, Decode, CborLen)]
-#[cbor(transparent)]
-pub struct SupervisorId(#[n(0)] u64);
 
 pub struct Spool {
     path: PathBuf,

@@ -5,13 +5,13 @@
 //! for staying readable across versions.
 
 use drover_model::{Bytes, IndexSet, Outcome, PartResult, StepKey, StepSample};
+use drover_reconcile::LeaseEnd;
 use drover_wire::Address;
 use drover_wire::agent::Launch;
 use drover_wire::exchange::Knock;
 use drover_wire::stream::{NodeRoute, StepSecret};
 use minicbor::{CborLen, Decode, Encode};
 
-use crate::lease::LeaseEnd;
 use crate::proctrack::{Cgroups, CpuTime};
 
 /// The first frame on a connection to a supervisor's socket.

@@ -10,6 +10,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
 use drover_model::{PartResult, StepKey};
+use drover_reconcile::LeaseEnd;
 use drover_wire::exchange::Knock;
 use drover_wire::frame::FrameError;
 
@@ -19,7 +20,6 @@ use super::poller::{EventFlags, Poller, Source, Watched};
 use super::protocol::{Assignment, FromSupervisor, Purpose, Site, Status, ToSupervisor};
 use super::splice::Splice;
 use crate::checkpoint::{protocol::await_sandbox, sandbox, shepherd};
-use crate::lease::LeaseEnd;
 use crate::proctrack::{Cgroup, Cgroups, Container, Pid};
 
 const SUMMON_AGAIN: Duration = Duration::from_millis(200);

@@ -13,6 +13,7 @@ on_both! {
     a_window_finds_each_users_jobs_however_early_they_were_submitted,
     a_history_of_several_pages_has_every_job_once,
     a_script_is_kept_until_its_last_job_is_forgotten,
+    a_job_whose_script_is_gone_is_not_brought_back,
     every_kind_of_record_is_there_after_reopening,
     what_was_removed_stays_removed,
     the_last_version_in_a_commit_is_the_one_kept,
@@ -110,6 +111,15 @@ fn a_script_is_kept_until_its_last_job_is_forgotten(place: &Place) {
     assert_eq!(store.blob::<String>(blob.digest).unwrap().unwrap(), "script");
     store.commit(&Commit { forgotten: &[JobId(2)], ..Commit::default() }).unwrap();
     assert_eq!(store.blob::<String>(blob.digest).unwrap(), None);
+}
+
+fn a_job_whose_script_is_gone_is_not_brought_back(place: &Place) {
+    let mut store = place.open();
+    let jobs = [1, 2].map(|id| Job { payload: Some(PayloadRef::default()), ..job(id, Some(10)) });
+    let blobs = [1, 2].map(|id| (JobId(id), Blob::of(&"script").unwrap()));
+    store.commit(&Commit { jobs: &jobs, blobs: &blobs, ..Commit::default() }).unwrap();
+    store.commit(&Commit { forgotten: &[JobId(1)], ..Commit::default() }).unwrap();
+    assert_eq!(store.live(Timestamp(0)).unwrap().jobs, jobs[1..]);
 }
 
 fn every_kind_of_record_is_there_after_reopening(place: &Place) {

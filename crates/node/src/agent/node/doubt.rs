@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use drover_model::{PartProblem, PartResult, RunId, StepId, StepKey};
+use drover_reconcile::{report_if_cleared, report_if_ended, steps_of};
 use drover_wire::agent::Report;
 
 use super::Node;
@@ -78,7 +79,8 @@ impl Node {
 
     pub(super) fn believe(&mut self, run: RunId) {
         self.doubts.held.remove(&run);
-        self.ledger.steps_of(run).for_each(|(step, _)| self.report_if_ended(step));
-        self.report_if_cleared(run);
+        let steps: Vec<_> = steps_of(self.ledger.steps(), run).map(|(step, _)| step).collect();
+        steps.into_iter().for_each(|step| report_if_ended(self, step));
+        report_if_cleared(self, run);
     }
 }

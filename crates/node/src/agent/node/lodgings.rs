@@ -9,11 +9,12 @@ use std::io;
 use std::time::Duration;
 
 use drover_model::{Channel, JobId, RunId, StepId, StepKey};
+use drover_reconcile::StepRecord;
 use drover_wire::agent::Launch;
 use tokio::time::Instant;
 
 use super::Node;
-use crate::agent::ledger::{Entry, Lodging, RunRecord, StepRecord};
+use crate::agent::ledger::{Entry, Lodging, RunRecord};
 use crate::agent::spool::SupervisorId;
 use crate::proctrack::{CpuTime, Limits};
 

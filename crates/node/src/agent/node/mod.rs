@@ -2,10 +2,10 @@
 
 mod doubt;
 mod heartbeat;
+mod host;
 mod lodgings;
 mod networks;
 mod orders;
-mod own_saves;
 mod sandboxes;
 mod scripts;
 mod startup;
@@ -18,10 +18,11 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use drover_link::{Instruction, Uplink};
-use drover_model::{NodeFacts, Outcome, PartResult, RunId, StepKey};
+use drover_model::{NodeFacts, RunId, StepKey};
+use drover_reconcile::{self as reconcile, Host, finish_step, report_if_cleared};
 use drover_wire::agent::{FromAgent, Hello, Report, Welcome};
 
-use super::ledger::{Entry, Ledger, StepRecord};
+use super::ledger::Ledger;
 use super::machine::Machine;
 use super::pool::Pool;
 use super::recovery::Remains;
@@ -30,7 +31,7 @@ use super::streams::Streams;
 use super::{Config, Event, Events, exchange};
 use crate::interconnect::Interconnect;
 use crate::proctrack::{Cgroups, Pid};
-use crate::supervisor::protocol::{FromSupervisor, Site, ToSupervisor};
+use crate::supervisor::protocol::{FromSupervisor, Site};
 
 pub struct Node {
     config: Config,
@@ -87,17 +88,20 @@ impl Node {
             Event::Supervisor(id, None) => {
                 let pid = self.pool.bury(&self.spool, id);
                 if let Some(step) = self.streams.release(id).filter(|&step| self.is_running(step)) {
-                    self.sweep(step, pid);
+                    self.sweep_remains(step, pid);
                 }
             }
             Event::ScriptEnded(script, failure) => self.script_ended(script, failure),
-            Event::Unloaded(holder) => self.unloaded(holder),
+            Event::Unloaded(holder) => {
+                self.networks.forget(holder);
+                reconcile::unloaded(self, holder);
+            }
             Event::SandboxClosed(run) => {
                 self.sandboxes.forget(run);
-                self.report_if_cleared(run);
+                report_if_cleared(self, run);
             }
-            Event::Checkpoint(report) => self.report(Report::Checkpoint(report)),
-            Event::Swept(step, result) => self.finish_step(step, result),
+            Event::Checkpoint(report) => self.send_report(report),
+            Event::Swept(step, result) => finish_step(self, step, result),
             Event::Unkillable(step, reason) => self.report_unkillable(step, reason),
             Event::Continued => self.doubts.last_continued = Some(std::time::Instant::now()),
             Event::Believed(run) => self.believe(run),
@@ -118,13 +122,11 @@ impl Node {
         self.end_all_vacancies();
         self.site = Site { cluster_name, kill_wait, unkillable_wait, ..self.site.clone() };
         self.is_welcome = true;
-        self.ledger.steps().keys().for_each(|&step| self.report_if_ended(step));
+        // First, so that a node is drained before any job's end frees it.
         self.report_unhealthy(None);
-        for run in self.ledger.runs().keys().copied().collect::<Vec<_>>() {
-            self.report_if_cleared(run);
-        }
+        reconcile::repeat_reports(self);
         for (step, reason) in &self.unkillable {
-            self.report(Report::Unkillable { run: step.run, reason: reason.clone() });
+            self.send_report(Report::Unkillable { run: step.run, reason: reason.clone() });
         }
         self.report_load();
         self.send_heartbeat();
@@ -133,7 +135,7 @@ impl Node {
     fn hear(&mut self, id: SupervisorId, message: FromSupervisor) {
         let step = self.streams.step_of(id).filter(|&step| self.is_running(step));
         match (message, step) {
-            (FromSupervisor::Ended(result), Some(step)) => self.finish_step(step, result),
+            (FromSupervisor::Ended(result), Some(step)) => finish_step(self, step, result),
             (FromSupervisor::Unkillable(reason), Some(step)) => {
                 self.report_unkillable(step, reason)
             }
@@ -143,13 +145,17 @@ impl Node {
             (FromSupervisor::Locate(node_id), Some(step)) if self.is_welcome => {
                 self.uplink.send(FromAgent::Locate { step, node_id });
             }
+            (FromSupervisor::CannotSave(number), Some(step)) => {
+                reconcile::report_unheard(self, step, number)
+            }
             (
-                FromSupervisor::Ended(_)
+                FromSupervisor::CannotSave(_)
+                | FromSupervisor::Ended(_)
                 | FromSupervisor::Unkillable(_)
                 | FromSupervisor::Locate(_),
                 _,
             ) => {}
-            (FromSupervisor::CannotSave(number), step) => self.report_unheard(step, number),
+
             (FromSupervisor::Reusable(time), _) => self.note_vacancy(id, time),
             (FromSupervisor::Idle, _) => {
                 self.streams.release(id);
@@ -164,26 +170,8 @@ impl Node {
         }
     }
 
-    fn finish_step(&mut self, step: StepKey, mut result: PartResult) {
-        self.blame_spool(step, &mut result);
-        self.end_traffic(step, &mut result);
-        self.doubt(step, &result);
-        let record = self.ledger.steps().get(&step);
-        if matches!(record, Some(StepRecord::Running { ends_run: true, .. })) {
-            let others = self.running_steps(step.run).filter(|&(other, _)| other != step);
-            others.for_each(|(_, id)| self.pool.send(id, ToSupervisor::End(Outcome::JobEnded)));
-            self.ledger.edit_run(step.run, |run| _ = run.ending.get_or_insert(Outcome::JobEnded));
-        }
-        self.ledger.record(Entry::Step(step, Some(StepRecord::Ended(result))));
-        self.unkillable.retain(|(stuck, _)| *stuck != step);
-        self.streams.announce(&self.spool, step);
-        self.unload(step.into());
-        self.report_if_ended(step);
-        self.report_if_cleared(step.run);
-    }
-
     /// Kills what a dead supervisor left, off the event loop.
-    fn sweep(&self, step: StepKey, supervisor: Option<Pid>) {
+    fn sweep_remains(&self, step: StepKey, supervisor: Option<Pid>) {
         tracing::warn!("the supervisor of step {step} has died; killing the step");
         let remains = Remains::new(&self.spool, &self.ledger, step, supervisor);
         let patience = Duration::from_secs(self.site.unkillable_wait.max(1).into());
@@ -198,31 +186,9 @@ impl Node {
         });
     }
 
-    fn is_running(&self, step: StepKey) -> bool {
-        self.ledger.steps().get(&step).is_some_and(|record| record.supervisor().is_some())
-    }
-
-    fn running_steps(&self, run: RunId) -> impl Iterator<Item = (StepKey, SupervisorId)> {
-        self.ledger.steps_of(run).filter_map(|(step, record)| Some((step, record.supervisor()?)))
-    }
-
-    /// Before the welcome nothing is sent, so that what follows it is in order.
-    fn report(&self, report: Report) {
+    fn send_report(&self, report: Report) {
         if self.is_welcome && !self.doubts.holds(&report) {
             self.uplink.send(FromAgent::Report(report));
-        }
-    }
-
-    fn report_if_cleared(&mut self, run: RunId) {
-        let is_ending = self.ledger.runs().get(&run).is_some_and(|record| record.ending.is_some());
-        if !is_ending || self.running_steps(run).next().is_some() || !self.sandbox_is_closed(run) {
-            return;
-        }
-        // With those of steps that an earlier agent died too soon to start.
-        let tables = self.networks.of_run(run);
-        tables.iter().for_each(|&holder| self.unload(holder));
-        if tables.is_empty() && self.scripts_are_done(run) {
-            self.report(Report::RunCleared(run));
         }
     }
 
@@ -230,7 +196,7 @@ impl Node {
         if self.unkillable.iter().all(|(stuck, _)| *stuck != step) {
             tracing::error!("{reason}");
             self.unkillable.push((step, reason.clone()));
-            self.report(Report::Unkillable { run: step.run, reason });
+            self.send_report(Report::Unkillable { run: step.run, reason });
         }
     }
 

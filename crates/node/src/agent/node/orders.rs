@@ -1,110 +1,40 @@
-//! The controller's orders. Each is safe to repeat: the ledger says what has been done already.
+//! The controller's orders, and handing a step to its supervisor.
 
 use std::collections::HashSet;
+use std::io;
+use std::time::Duration;
+
+use drover_model::JobId;
+use drover_reconcile::StepRecord;
+use drover_wire::agent::{FromAgent, Launch, Order};
 
 use super::Node;
 use crate::agent::binding;
-use crate::agent::ledger::{Entry, StepRecord};
-use crate::lease::LeaseEnd;
+use crate::agent::ledger::Entry;
 use crate::proctrack::Limits;
 use crate::supervisor::protocol::{Assignment, ToSupervisor};
-use drover_model::{JobId, Outcome, PartProblem, PartResult, RunId, SignalTarget, StepId, StepKey};
-use drover_wire::agent::{FromAgent, Launch, Order};
-use std::io;
-use std::time::Duration;
 
 const SAMPLE_PATIENCE: Duration = Duration::from_secs(2);
 
 impl Node {
     pub(super) fn obey(&mut self, order: Order) {
         match order {
-            Order::Launch(launch) => self.launch(launch),
-            Order::Signal { run, signal, target } => {
-                let is_target = |step: StepId| match target {
-                    SignalTarget::Steps => matches!(step, StepId::Numbered(_)),
-                    SignalTarget::Script => step == StepId::Batch,
-                    SignalTarget::Everything => true,
-                    SignalTarget::Step(wanted) => step == wanted,
-                };
-                let tasks_only = target == SignalTarget::Script;
-                for (_, id) in self.running_steps(run).filter(|(step, _)| is_target(step.step)) {
-                    self.pool.send(id, ToSupervisor::Signal { signal, tasks_only });
-                }
-            }
-            Order::EndStep { step, why } => match self.streams.holder_of(step) {
-                Some(id) => self.pool.send(id, ToSupervisor::End(why)),
-                None if self.ledger.steps().contains_key(&step) => {}
-                None => {
-                    self.scripts.withdraw(step);
-                    self.finish_step(step, PartResult::default());
-                }
-            },
-            Order::EndRun { run, why, job } => {
-                job.inspect(|job| self.plan_epilog(job));
-                self.end_run(run, why);
-                self.report_if_cleared(run);
-            }
-            Order::SetSuspended { run, suspended } => self.set_suspended(run, suspended),
-            Order::GrantLease { clock, seconds } => {
-                self.take_lease(LeaseEnd::after(clock, seconds), Some(seconds))
-            }
-            Order::ReportTraffic(run) => self.report_running_traffic(run),
-            Order::Checkpoint(order) => self.obey_checkpoint(*order),
-            Order::LiftLease => self.take_lease(LeaseEnd::LIFTED, None),
-            Order::Notify { run, text } => {
-                if let Some((_, id)) = self.running_steps(run).next() {
-                    self.pool.send(id, ToSupervisor::Notify(text));
-                }
-            }
+            Order::ReportTraffic(run) => return self.report_running_traffic(run),
             Order::Located { step, node_id, route } => {
                 if let Some(id) = self.streams.holder_of(step) {
                     self.pool.send(id, ToSupervisor::Located { node_id, route });
                 }
+                return;
             }
-            Order::ForgetStep(step) if !self.is_running(step) => {
-                self.litter.push(self.ledger.cgroups_of(step.run).of_step(step.step));
-                self.forget_step(step);
-            }
-            Order::ForgetRun(run) if self.running_steps(run).next().is_none() => {
-                self.litter.push(self.ledger.cgroups_of(run));
-                self.prepared.remove(&run);
-                self.lodgings.forget(run);
-                let steps: Vec<StepKey> = self.ledger.steps_of(run).map(|(step, _)| step).collect();
-                steps.into_iter().for_each(|step| self.forget_step(step));
-                self.ledger.record(Entry::Run(run, None));
-            }
-            Order::ForgetStep(_) | Order::ForgetRun(_) => {}
+            Order::EndStep { step, .. } => self.scripts.withdraw(step),
+            Order::EndRun { job: Some(ref job), .. } => self.plan_epilog(job),
+            Order::SetSuspended { run, suspended } => self.scripts.note_suspension(run, suspended),
+            _ => {}
         }
+        drover_reconcile::obey(self, order);
     }
 
-    pub(super) fn set_suspended(&mut self, run: RunId, suspended: bool) {
-        self.scripts.note_suspension(run, suspended);
-        for (_, id) in self.running_steps(run) {
-            self.pool.send(id, ToSupervisor::SetSuspended(suspended));
-        }
-    }
-
-    pub(super) fn launch(&mut self, launch: Box<Launch>) {
-        let (step, ends_run) = (launch.step.key, launch.ends_run);
-        if self.ledger.steps().contains_key(&step) {
-            return;
-        }
-        if self.ledger.runs().get(&step.run).is_some_and(|run| run.ending.is_some()) {
-            return self.finish_step(step, PartResult::default());
-        }
-        let Some(launch) = self.after_prolog(launch) else { return };
-        if let Err(error) = self.hand_over(launch) {
-            tracing::warn!("cannot start step {step}: {error}");
-            let problem =
-                PartProblem::LaunchFailed(format!("the node cannot start the step: {error}"));
-            if ends_run {
-                self.end_run(step.run, Outcome::JobEnded);
-            }
-            self.finish_step(step, PartResult { problem: Some(problem), ..PartResult::default() });
-        }
-    }
-
-    fn hand_over(&mut self, launch: Box<Launch>) -> io::Result<()> {
+    pub(super) fn hand_over(&mut self, launch: Box<Launch>) -> io::Result<()> {
         let (step, secret) = (launch.step.key, launch.secret);
         let supervisor = self.find_supervisor(&launch)?;
         let prepared = self
@@ -143,7 +73,7 @@ impl Node {
             bindings,
             gpus,
             obstacle,
-            lease: self.lease.for_new_step(),
+            lease: self.lease.held.for_new_step(),
             pmix_port: None,
             may_keep_cgroups: self.lodgings.is_candidate(step.run),
             cpu_before: self.ledger.cpu_before(step),
@@ -184,24 +114,6 @@ impl Node {
             cpus: share
                 .filter(|_| self.machine.is_exclusive)
                 .map(|share| self.machine.kernel_cpus(&share.cpus)),
-        }
-    }
-
-    fn end_run(&mut self, run: RunId, why: Outcome) {
-        self.end_steps(run, &why);
-        self.ledger.edit_run(run, |record| _ = record.ending.get_or_insert(why));
-    }
-
-    pub(super) fn end_steps(&self, run: RunId, why: &Outcome) {
-        use crate::checkpoint::protocol::Request;
-        // Given a grace time, a run that is to be rolled back would delete files that its image holds.
-        let is_rolled_back = matches!(
-            why,
-            Outcome::Requeued | Outcome::Preempted { .. } | Outcome::NodeFailed { .. }
-        );
-        self.sandboxes.ask(run, if is_rolled_back { &Request::Close } else { &Request::End });
-        for id in self.ledger.steps_of(run).filter_map(|(step, _)| self.streams.holder_of(step)) {
-            self.pool.send(id, ToSupervisor::End(why.clone()));
         }
     }
 

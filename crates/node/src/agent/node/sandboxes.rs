@@ -7,6 +7,8 @@ use std::io;
 use std::time::Duration;
 
 use drover_model::{Bytes, Fault, Job, Phase, RunId, SaveMethod};
+use drover_reconcile::Host;
+use drover_wire::agent::Report;
 use drover_wire::checkpoint::{CheckpointOrder, CheckpointReport, CheckpointTask};
 use tokio::task::spawn_blocking;
 
@@ -67,33 +69,28 @@ impl Node {
         Ok(Some(self.sandboxes.socket_of(run).into()))
     }
 
-    /// For a run that has no step left. Says whether its sandbox is gone.
-    pub(super) fn sandbox_is_closed(&mut self, run: RunId) -> bool {
-        let events = self.events.clone();
-        self.sandboxes.close(run, move || drop(events.send(Event::SandboxClosed(run))));
-        !self.sandboxes.has(run)
-    }
-
     pub(super) fn obey_checkpoint(&mut self, order: CheckpointOrder) {
         if let CheckpointTask::Restore { job, .. } = &order.task
-            && !self.is_ending(order.run)
             && self.awaits_prolog(job)
         {
             return self.scripts.defer_restore(order);
         }
+        let is_last_prune = order.is_last_prune();
         let CheckpointOrder { run, number, directory, task } = order;
         let mut settled = Vec::new();
         let (phase, work) = match task {
-            CheckpointTask::Freeze(_) => (Some(Phase::Freeze), self.freeze(run, number)),
+            CheckpointTask::Freeze(_) => {
+                (Some(Phase::Freeze), Ok(hear(self.sandboxes.ask(run, &Request::Freeze(number)))))
+            }
             CheckpointTask::Dump => {
                 // A supervisor's sample follows its result, so a step that the freeze found ended
                 // is gone and reported before the dump begins.
                 let token = u64::MAX - crate::lease::clock();
-                let supervisors: Vec<_> = self.running_steps(run).collect();
+                let supervisors = self.running_steps(run);
                 settled.extend(
                     supervisors.into_iter().map(|(_, id)| self.pool.ask_for_sample(id, token)),
                 );
-                (Some(Phase::Dump), self.dump(run, number, &directory))
+                (Some(Phase::Dump), Ok(self.dump(run, number, &directory)))
             }
             CheckpointTask::Flush => {
                 let (node, programs) = (self.config.name.clone(), self.sandboxes.programs.clone());
@@ -125,9 +122,8 @@ impl Node {
                     self.prepare_restore(&job).and_then(|()| self.ask_warden(run, &restore(job)));
                 (Some(Phase::Restore), asked)
             }
-            CheckpointTask::Signal { signal, steps } => {
-                return self.ask_to_save(run, number, signal, &steps);
-            }
+            // Reconciliation passes this to the supervisors itself.
+            CheckpointTask::Signal { .. } => return,
             CheckpointTask::Resume => (Some(Phase::Resume), self.ask_warden(run, &Request::Resume)),
         };
         let events = self.events.clone();
@@ -146,20 +142,12 @@ impl Node {
             error.iter().for_each(|error| {
                 tracing::warn!("checkpoint {number} of job {}: {error}", run.job)
             });
-            if let Some(phase) = phase {
-                let _ = events.send(Event::Checkpoint(CheckpointReport {
-                    run,
-                    number,
-                    phase,
-                    bytes,
-                    error,
-                }));
+            let answer = phase.map(|phase| CheckpointReport { run, number, phase, bytes, error });
+            let removal = is_last_prune.then_some(Report::ImagesRemoved(run.job));
+            if let Some(report) = answer.map(Report::Checkpoint).or(removal) {
+                let _ = events.send(Event::Checkpoint(report));
             }
         });
-    }
-
-    fn is_ending(&self, run: RunId) -> bool {
-        self.ledger.runs().get(&run).is_some_and(|record| record.ending.is_some())
     }
 
     fn ask_warden(&self, run: RunId, request: &Request) -> Result<Work> {
@@ -167,31 +155,19 @@ impl Node {
         asked.map(|asked| hear(Some(asked))).blame(Fault::Interrupted)
     }
 
-    fn freeze(&self, run: RunId, number: u32) -> Result<Work> {
-        if self.is_ending(run) || self.scripts.is_in_prolog(run) {
-            return Err(Fault::Interrupted.because("the job is starting or ending on this node"));
-        }
-        Ok(hear(self.sandboxes.ask(run, &Request::Freeze(number))))
-    }
-
-    fn dump(&self, run: RunId, number: u32, directory: &Bytes) -> Result<Work> {
-        if self.is_ending(run) {
-            return Err(Fault::Interrupted.because("the job is ending"));
-        } else if self.sandboxes.has(run) {
+    fn dump(&self, run: RunId, number: u32, directory: &Bytes) -> Work {
+        if self.sandboxes.has(run) {
             let (warden, request) = (
                 self.sandboxes.socket_of(run),
                 Request::Dump { number, directory: directory.clone() },
             );
-            return Ok(Box::new(move |_| request.send(&warden).answer().map(|()| 0)));
+            return Box::new(move |_| request.send(&warden).answer().map(|()| 0));
         }
         let node = self.config.name.clone();
-        Ok(Box::new(move |image| save::dump_nothing(image, run, &node).map(|()| 0)))
+        Box::new(move |image| save::dump_nothing(image, run, &node).map(|()| 0))
     }
 
     fn prepare_restore(&mut self, job: &Job) -> Result<()> {
-        if self.is_ending(job.run_id()) {
-            return Err(Fault::Interrupted.because("the job is ending"));
-        }
         self.prepare_run(job).and_then(|()| self.warden_for(job, true)).map(drop).blame(Fault::Tool)
     }
 }

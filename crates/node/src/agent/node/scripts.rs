@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use drover_model::environment::Environment;
 use drover_model::{Bytes, Job, RunId, SiteScripts, StepKey};
+use drover_reconcile::report_if_cleared;
 use drover_wire::SOCKET_VARIABLE;
-use drover_wire::agent::{Launch, Report};
+use drover_wire::agent::{Launch, Order, Report};
 use drover_wire::checkpoint::CheckpointOrder;
 use tokio::time::Instant;
 
@@ -190,7 +191,7 @@ impl Node {
                 self.report_unhealthy(
                     failure.map(|failure| format!("Epilog error: job {}: {failure}", run.job)),
                 );
-                self.report_if_cleared(run);
+                report_if_cleared(self, run);
             }
             Script::HealthCheck => {
                 self.scripts.is_checking = false;
@@ -211,10 +212,10 @@ impl Node {
         match failure.map(|failure| format!("Prolog error: job {}: {failure}", run.job)) {
             None => self.ledger.edit_run(run, |record| record.has_had_prolog = true),
             // The controller will order the launch again, and the prolog is tried again then.
-            Some(_) if !self.is_welcome => return self.report_if_cleared(run),
+            Some(_) if !self.is_welcome => return report_if_cleared(self, run),
             Some(reason) => {
                 tracing::error!("{reason}");
-                self.report(Report::PrologFailed { run, reason });
+                self.send_report(Report::PrologFailed { run, reason });
                 // Ending the run is left to the controller, in case that report is lost.
                 let is_ending =
                     self.ledger.runs().get(&run).is_some_and(|record| record.ending.is_some());
@@ -223,21 +224,21 @@ impl Node {
                 }
             }
         }
-        restore.into_iter().for_each(|order| self.obey_checkpoint(order));
+        restore.into_iter().for_each(|order| self.obey(Order::Checkpoint(Box::new(order))));
         for launch in waiting {
-            self.launch(Box::new(launch));
+            self.obey(Order::Launch(Box::new(launch)));
         }
         if suspended {
-            self.set_suspended(run, true);
+            self.obey(Order::SetSuspended { run, suspended });
         }
-        self.report_if_cleared(run);
+        report_if_cleared(self, run);
     }
 
     pub(super) fn report_unhealthy(&mut self, reason: Option<String>) {
         reason.iter().for_each(|reason| tracing::error!("{reason}"));
         self.scripts.untold = self.scripts.untold.take().or(reason);
         if let Some(reason) = self.scripts.untold.take_if(|_| self.is_welcome) {
-            self.report(Report::Unhealthy { reason });
+            self.send_report(Report::Unhealthy { reason });
         }
     }
 }

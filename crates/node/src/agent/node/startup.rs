@@ -95,22 +95,12 @@ impl Node {
             node.catch_up(id, status);
             alive.insert(id);
         }
-        for (step, record) in node.ledger.steps().clone() {
-            match record.supervisor() {
-                Some(id) if !alive.contains(&id) => node.sweep(step, None),
-                // The last agent died before the order left it. The controller will send it again.
-                Some(id) if node.streams.step_of(id) != Some(step) => node.forget_step(step),
-                _ => {}
-            }
-        }
-        for (run, record) in node.ledger.runs().clone() {
-            record.ending.inspect(|why| node.end_steps(run, why));
-        }
+        drover_reconcile::take_up(&mut node, |id| alive.contains(&id));
         Ok(node)
     }
 
     fn catch_up(&mut self, id: SupervisorId, status: Status) {
-        self.lease.end = self.lease.end.into_iter().chain(status.lease).min();
+        self.lease.held.inherit(status.lease);
         if let Some((step, secret)) = status.step {
             self.streams.insert(step, id, secret);
         }

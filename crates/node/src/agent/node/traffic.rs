@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use drover_model::{PartResult, RunId, StepKey, Traffic};
+use drover_reconcile::Host;
 use drover_wire::agent::{Launch, Report};
 use tokio::time::Instant;
 
@@ -32,7 +33,7 @@ impl Node {
         };
         if self.sandboxes.has(step.run)
             && cgroups.unified().is_some_and(has_processes)
-            && self.running_steps(step.run).all(|(other, _)| other <= step)
+            && self.running_steps(step.run).iter().all(|&(other, _)| other <= step)
         {
             if let Some((earlier, mut theirs)) = self.meter_before(step)
                 && theirs.bequeath(&mut meter)
@@ -49,7 +50,7 @@ impl Node {
 
     /// Of the latest of the job's running steps that began before this one.
     fn meter_before(&self, step: StepKey) -> Option<(StepKey, Meter)> {
-        let others = self.running_steps(step.run).map(|(other, _)| other);
+        let others = self.running_steps(step.run).into_iter().map(|(other, _)| other);
         let earlier = others.filter(|&other| other < step).max()?;
         Some((earlier, self.running_meter(earlier)?))
     }
@@ -87,11 +88,11 @@ impl Node {
     }
 
     pub(super) fn report_running_traffic(&mut self, run: RunId) {
-        for (step, _) in self.running_steps(run).collect::<Vec<_>>() {
+        for (step, _) in self.running_steps(run) {
             if let Some(mut meter) = self.running_meter(step) {
                 let detail =
                     self.interconnect.detail(&mut meter, step, &self.config.name, now(), None);
-                self.report(Report::Traffic(Box::new(detail)));
+                self.send_report(Report::Traffic(Box::new(detail)));
             }
         }
     }
@@ -120,7 +121,7 @@ impl Node {
     /// Goes before the step's result, so that it is stored by the time the step may be forgotten.
     pub(super) fn report_ended_traffic(&self, step: StepKey) {
         if let Some(detail) = self.ledger.meter(step).and_then(|meter| meter.result.clone()) {
-            self.report(Report::Traffic(detail));
+            self.send_report(Report::Traffic(detail));
         }
     }
 
@@ -132,7 +133,7 @@ impl Node {
         }
     }
 
-    pub(super) fn forget_step(&mut self, step: StepKey) {
+    pub(super) fn strike_step(&mut self, step: StepKey) {
         if let Some(meter) = self.ledger.meter(step) {
             self.interconnect.forget(meter);
         }

@@ -49,7 +49,7 @@ impl Node {
         self.remove_earlier_cgroups();
         if self.spool_is_full && self.try_spool().is_ok() {
             self.spool_is_full = false;
-            self.report(Report::Spool(None));
+            self.send_report(Report::Spool(None));
         }
         match self.ledger.commit() {
             Ok(()) => self.pool.trim(&self.spool),
@@ -63,7 +63,7 @@ impl Node {
             && let Err(error) = self.try_spool()
         {
             self.spool_is_full = true;
-            self.report(Report::Spool(Some(format!("Cannot write the spool {error}"))));
+            self.send_report(Report::Spool(Some(format!("Cannot write the spool {error}"))));
             if step.step == StepId::Batch {
                 result.problem = Some(PartProblem::Lost);
             }

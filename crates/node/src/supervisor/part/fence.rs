@@ -1,10 +1,12 @@
 //! Freezing a requeueable job when the node's lease runs out, since the controller may then start
 //! it again elsewhere. This needs no agent.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
+
+use drover_reconcile::LeaseEnd;
 
 use super::{Part, Phase, complain};
-use crate::lease::LeaseEnd;
+use crate::lease::clock;
 use crate::proctrack::Signal;
 
 impl Part {
@@ -16,11 +18,11 @@ impl Part {
     }
 
     pub(super) fn lease_is_out(&self) -> bool {
-        self.lease().and_then(LeaseEnd::left) == Some(Duration::ZERO)
+        self.lease().is_some_and(|end| end.is_out(clock()))
     }
 
     pub(super) fn fence_at(&self) -> Option<Instant> {
-        Instant::now().checked_add(self.lease().filter(|_| !self.fenced)?.left()?)
+        Instant::now().checked_add(self.lease().filter(|_| !self.fenced)?.left(clock())?)
     }
 
     pub(super) fn fence_if_due(&mut self) {

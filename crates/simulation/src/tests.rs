@@ -1,0 +1,39 @@
+use std::sync::mpsc;
+
+use crate::{Mechanism, Tally, simulate};
+
+const SEEDS: u64 = 600;
+/// So that no mechanism hangs on one lucky seed.
+const LEAST_REACHED: u64 = 5;
+
+#[test]
+fn the_invariants_hold_while_every_mechanism_is_reached() {
+    let mut tally = Tally::default();
+    for seed in 0..SEEDS {
+        let verdict = simulate(seed, None);
+        assert_eq!(verdict.failure, None, "for the trace: cargo run -p drover-simulation {seed}");
+        tally.add(&verdict.tally);
+    }
+    let rare: Vec<_> =
+        Mechanism::ALL.iter().filter(|&&own| tally.of(own) < LEAST_REACHED).collect();
+    assert!(rare.is_empty(), "the seeds hardly reach {rare:?}");
+}
+
+/// Every `HashMap` has keys of its own, so a decision that followed the order of one would show.
+#[test]
+fn a_seed_replays_exactly_whether_or_not_it_is_traced() {
+    let mut last = String::new();
+    for seed in 0..60 {
+        let ((trace, steps), (again, _)) = (traced(seed), traced(seed));
+        assert!(trace == again, "seed {seed} took two courses");
+        assert_eq!(steps, simulate(seed, None).steps, "tracing changed seed {seed}");
+        assert!(trace != last && trace.contains("Launch"));
+        last = trace;
+    }
+}
+
+fn traced(seed: u64) -> (String, u64) {
+    let (lines, trace) = mpsc::channel();
+    let verdict = simulate(seed, Some(Box::new(move |line| lines.send(line.to_owned()).unwrap())));
+    (trace.iter().collect(), verdict.steps)
+}
