@@ -90,7 +90,7 @@ impl Session {
         }
         let Link::Up { stream, frames, .. } = &mut self.link else { return Ok(None) };
         match frames.read(&*stream) {
-            Ok(Reply::Refused(refusal)) if refusal.kind == RefusalKind::Unreachable => {
+            Ok(Reply::Refused(refusal)) if self.outwaits(refusal.kind) => {
                 self.lose(refusal.detail)?
             }
             Ok(Reply::Refused(refusal))
@@ -170,18 +170,28 @@ impl Session {
             )
     }
 
-    fn lose(&mut self, cause: String) -> Result<(), Error> {
-        let patience = match self.call.request {
-            Request::Follow(_) | Request::Wait(_) => Patience::Endless,
+    fn outwaits(&self, refusal: RefusalKind) -> bool {
+        refusal == RefusalKind::Unreachable
+            || refusal == RefusalKind::StoreFailed && self.patience_for_its_job().is_some()
+    }
+
+    /// For a request whose failure would harm a job that exists.
+    fn patience_for_its_job(&self) -> Option<Patience> {
+        match self.call.request {
+            Request::Follow(_) | Request::Wait(_) => Some(Patience::Endless),
             // An outage, however long, must not fail a job's script at its next step.
             Request::StartStep(_) | Request::Task(_)
                 if self.client.patience == Patience::OF_A_JOB =>
             {
-                Patience::Endless
+                Some(Patience::Endless)
             }
-            Request::Release { .. } => Patience::OF_A_JOB,
-            _ => self.client.patience,
-        };
+            Request::Release { .. } => Some(Patience::OF_A_JOB),
+            _ => None,
+        }
+    }
+
+    fn lose(&mut self, cause: String) -> Result<(), Error> {
+        let patience = self.patience_for_its_job().unwrap_or(self.client.patience);
         let since = *self.failing_since.get_or_insert_with(Instant::now);
         let pause = patience.pause(since).ok_or_else(|| Error::Unreachable {
             socket: self.client.socket.clone(),

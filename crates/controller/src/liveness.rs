@@ -24,6 +24,11 @@ impl Engine {
         self.liveness.0.time_to_check(&self.cluster, Instant::now())
     }
 
+    pub fn is_silent_beyond_lease(&self, node: &NodeName) -> bool {
+        let since = self.liveness.heard.get(node).unwrap_or(&self.liveness.listening_since);
+        since.elapsed() > Duration::from_secs(self.cluster.settings().lease.into())
+    }
+
     /// Closes connections that have gone quiet, and gives up the nodes whose leases are over.
     pub fn check_liveness(&mut self) {
         let Overdue { quiet, lost } = self.liveness.0.check(&self.cluster, Instant::now());

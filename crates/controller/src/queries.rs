@@ -2,8 +2,8 @@
 
 use drover_core::Caller;
 use drover_model::{
-    Job, JobFilter, JobId, JobRef, NodeName, NodeStatus, Outcome, PartProblem, Program, Refusal,
-    RefusalKind, RunId, Step, StepKey, StepPart, WaitReason,
+    Job, JobFilter, JobId, JobRef, NodeName, NodeStatus, OutageKind, Outcome, PartProblem, Program,
+    Refusal, RefusalKind, RunId, Step, StepKey, StepPart, WaitReason,
 };
 use drover_store::{Entry, Window};
 use drover_wire::call::{
@@ -272,8 +272,12 @@ impl Engine {
 
     fn route_to(&self, part: StepPart) -> NodeRoute {
         let address = self.agents.address_of(&part.node);
+        // A drained node is never marked down, and its agent may only be restarting.
         let is_gone = address.is_none()
-            && self.cluster.node(&part.node).is_none_or(|node| node.outage.is_some());
+            && self.cluster.node(&part.node).is_none_or(|node| {
+                let is_down = node.outage.as_ref().is_some_and(|out| out.kind == OutageKind::Down);
+                is_down || self.is_silent_beyond_lease(&part.node)
+            });
         let state = match part.result {
             None => PartState::Running,
             Some(result) if result.problem == Some(PartProblem::Lost) || is_gone => PartState::Lost,

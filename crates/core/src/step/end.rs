@@ -98,8 +98,10 @@ impl Cluster {
                 self.stop_step(key, why);
             }
         }
-        if let Some(why) = ends_job {
-            self.end(key.run.job, why, Exit::Code(1), None);
+        match ends_job {
+            Some(Outcome::NodeFailed { .. }) => self.fail_on(key.run.job, node),
+            Some(why) => self.end(key.run.job, why, Exit::Code(1), None),
+            None => {}
         }
     }
 

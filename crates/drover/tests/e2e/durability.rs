@@ -160,6 +160,35 @@ fn a_full_disk_refuses_the_submit_and_damages_nothing() {
 }
 
 #[test]
+fn a_jobs_next_step_waits_for_room_in_the_store() {
+    if lacks_namespaces() {
+        return;
+    }
+    let cluster = Cluster::not_started();
+    let scenario = r#"#!/bin/bash
+        set -e
+        drover up --dir small --nodes 1 --cpus 1
+        drover down --dir small
+        disk=small/controller
+        cp -a $disk saved && mount -t tmpfs -o size=8m tmpfs $disk && cp -a saved/. $disk
+        drover up --dir small
+        trap 'rm -f $disk/filler; drover down' EXIT
+        eval "$(drover env --dir small)"
+        step='BULK=$(head -c 90000 /dev/urandom | base64 -w0) srun true'
+        job=$(sbatch --parsable --wrap "./gate job; $step")
+        until [[ -e job.in ]]; do sleep 0.1; done
+        echo 'This gives the log a page to write in.' >>$disk/daemon.log
+        cat /dev/zero >$disk/filler || true
+        touch job.go
+        until grep -q 'cannot write to the store' $disk/daemon.log; do sleep 0.1; done
+        rm $disk/filler
+        until [[ -z $(squeue -h) ]]; do sleep 0.1; done
+        sacct -nXP -j "$job" -o State"#;
+    cluster.script("scenario", scenario);
+    assert_eq!(cluster.output("unshare --mount ./scenario"), "COMPLETED");
+}
+
+#[test]
 fn a_store_from_a_newer_release_is_refused_untouched() {
     let cluster = Cluster::start();
     cluster.output("srun true && drover down");
@@ -200,4 +229,31 @@ fn a_node_with_a_full_spool_fails_no_job_and_drains_until_there_is_room() {
     cluster.script("scenario", scenario);
     assert_eq!(cluster.output("unshare --mount ./scenario"), "COMPLETED COMPLETED COMPLETED");
     assert!(cluster.read("reason").contains("No space left"), "{}", cluster.read("reason"));
+}
+
+#[test]
+fn an_agent_starts_on_a_full_spool_and_reports_the_jobs_that_it_finds() {
+    if lacks_namespaces() {
+        return;
+    }
+    let cluster = Cluster::not_started();
+    let scenario = r#"#!/bin/bash
+        set -e
+        drover up --dir small --nodes 1 --cpus 1
+        drover down --dir small
+        spool=small/nodes/n1/spool
+        mount -t tmpfs -o size=1m,mode=755 tmpfs $spool
+        drover up --dir small
+        trap 'rm -f $spool/filler; drover down' EXIT
+        eval "$(drover env --dir small)"
+        job=$(sbatch --parsable --wrap './gate job; exit 3')
+        until [[ -e job.in ]]; do sleep 0.1; done
+        cat /dev/zero >$spool/filler || true
+        kill -9 "$(drover status --json | grep -Pzo '(?s)"agents".*?"pid": *\K\d+' | tr -d '\0')"
+        drover up
+        touch job.go
+        until [[ $(sinfo -h -o %T) == drained ]]; do sleep 0.1; done
+        sacct -nXPD -j "$job" -o State,ExitCode"#;
+    cluster.script("scenario", scenario);
+    assert_eq!(cluster.output("unshare --mount ./scenario"), "FAILED|3:0");
 }

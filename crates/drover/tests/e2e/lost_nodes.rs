@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::{Hosts, USER, lacks_hosts, wait_until};
 
@@ -72,12 +72,29 @@ impl Scene {
     }
 }
 
-fn node_is_cut_off(its_agent_is_dead: bool) {
+#[derive(PartialEq)]
+enum Besides {
+    Nothing,
+    AgentIsDead,
+    SupervisorsAreStopped,
+}
+
+fn node_is_cut_off(besides: Besides) {
     if lacks_hosts() {
         return;
     }
     let scene = Scene::new();
     let hosts = &scene.hosts;
+    let its_agent_is_dead = besides == Besides::AgentIsDead;
+    if besides == Besides::SupervisorsAreStopped {
+        let mut supervisors = hosts.files.processes();
+        supervisors.retain(|(_, words)| words.contains("n1/drover/spool/supervisors"));
+        supervisors.retain(|(_, words)| words.contains("__supervisor"));
+        assert!(supervisors.len() >= 2, "{supervisors:?}");
+        for (pid, _) in supervisors {
+            let _ = kill_process(Pid::from_raw(pid).unwrap(), Signal::STOP);
+        }
+    }
     hosts.cut_off("n1");
     if its_agent_is_dead {
         hosts.stop_daemon("n1", Signal::KILL);
@@ -106,12 +123,17 @@ fn node_is_cut_off(its_agent_is_dead: bool) {
 
 #[test]
 fn job_on_a_lost_node_is_frozen_before_it_runs_elsewhere_and_killed_when_the_node_returns() {
-    node_is_cut_off(false);
+    node_is_cut_off(Besides::Nothing);
 }
 
 #[test]
 fn supervisors_freeze_jobs_with_no_agent() {
-    node_is_cut_off(true);
+    node_is_cut_off(Besides::AgentIsDead);
+}
+
+#[test]
+fn a_stopped_supervisor_is_woken_to_freeze_its_job() {
+    node_is_cut_off(Besides::SupervisorsAreStopped);
 }
 
 #[test]

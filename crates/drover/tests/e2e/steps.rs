@@ -79,6 +79,17 @@ fn a_terminated_srun_gives_its_tasks_time_to_clean_up() {
 }
 
 #[test]
+fn a_killed_srun_or_salloc_takes_its_job_with_it() {
+    let cluster = Cluster::start();
+    for (job, command) in [(1, "srun"), (2, "salloc srun")] {
+        let _owner = cluster.spawn(&format!("echo $$ >pid; exec {command} ./gate {job}"));
+        cluster.await_gate(&job.to_string());
+        cluster.output("kill -9 $(<pid)");
+        assert!(cluster.finish(job, "State").starts_with("CANCELLED"));
+    }
+}
+
+#[test]
 fn a_request_that_is_given_up_leaves_no_job_behind() {
     let cluster = Cluster::start();
     let srun = cluster.spawn("echo $$ >pid; exec srun --hold true");

@@ -147,6 +147,12 @@ impl Pool {
         self.members.remove(&id)?.pid
     }
 
+    pub fn wake_all(&self) {
+        for pid in self.members.values().filter_map(|member| member.pid) {
+            let _ = rustix::process::kill_process(pid, rustix::process::Signal::CONT);
+        }
+    }
+
     pub fn ask_for_sample(
         &mut self,
         id: SupervisorId,

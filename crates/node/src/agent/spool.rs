@@ -68,6 +68,10 @@ impl Spool {
         blake3::hash(self.path.as_os_str().as_encoded_bytes()).to_hex()[..12].to_owned()
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn ledger(&self) -> PathBuf {
         self.path.join("ledger")
     }

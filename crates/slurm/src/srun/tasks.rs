@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
-use drover_model::{Exit, IndexSet, Step};
+use drover_model::{Exit, IndexSet, NodeName, Step, StepPart};
 
 /// Tasks that fail together are reported in one line, so a failure waits this long for others.
 const GATHERING: Duration = Duration::from_millis(100);
@@ -28,6 +28,15 @@ impl Tasks {
 
     pub fn all_exited(&self, step: &Step) -> bool {
         self.exits.len() >= step.task_count() as usize
+    }
+
+    /// The nodes on which a task exited without our hearing of it, or of its last output.
+    pub fn unheard<'a>(&self, step: &'a Step) -> Vec<&'a NodeName> {
+        let is_unheard = |part: &&StepPart| {
+            let mut tasks = part.result.iter().flat_map(|result| &result.tasks);
+            tasks.any(|task| !self.exits.contains_key(&task.rank))
+        };
+        step.parts.iter().filter(is_unheard).map(|part| &part.node).collect()
     }
 
     pub fn report_at(&self) -> Option<Instant> {

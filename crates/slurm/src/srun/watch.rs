@@ -7,7 +7,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use drover_client::{Attachment, Client, Patience, Session};
-use drover_model::{Exit, JobAction, JobFilter, Outcome, SignalTarget};
+use drover_model::{Exit, JobAction, JobFilter, Outcome, Output, SignalTarget};
 use drover_wire::call::{self, Reply};
 use drover_wire::stream::StepEvent;
 use libc::c_int;
@@ -286,6 +286,13 @@ impl Watch<'_> {
         }
     }
 
+    fn has_lost_output(&self) -> bool {
+        let step = &self.started.step;
+        let mut streams = std::iter::once(&step.spec.stdio.output).chain(&step.spec.stdio.error);
+        streams.any(|stream| matches!(stream, Output::Client { .. }))
+            && !self.tasks.unheard(step).is_empty()
+    }
+
     /// Says what the tasks' own exits do not, and gives the exit status.
     fn conclude(&mut self) -> u8 {
         self.report_failures();
@@ -303,6 +310,14 @@ impl Watch<'_> {
                 if self.tasks.all_exited(step) =>
             {
                 return ending.exit.status();
+            }
+            Outcome::Completed | Outcome::Failed if self.has_lost_output() => {
+                for node in self.tasks.unheard(step) {
+                    self.printer.note(format!(
+                        "error: {node}: the tasks finished, but the node failed before all of their output had arrived"
+                    ));
+                }
+                return ending.status().max(1);
             }
             _ => {}
         }

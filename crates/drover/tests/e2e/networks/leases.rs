@@ -175,6 +175,21 @@ fn a_failed_load_on_one_node_unwinds_the_others() {
 }
 
 #[test]
+fn a_job_is_requeued_if_its_network_finds_no_room_in_a_nodes_spool() {
+    if lacks_hosts() {
+        return;
+    }
+    let hosts = start("");
+    let networks = hosts.state("n2").join("spool/networks");
+    let fill = "mkdir -p $d; mount -n -t tmpfs -o size=4k none $d; cat /dev/zero >$d/filler; true";
+    hosts.output("n2", &format!("d={networks:?}; {fill}"));
+    let job = hosts.submit_as(USER, "-N2 --network=sn_all --wrap 'srun true'");
+    hosts.await_output("login", &format!("sacct -nXPD -j {job} -o State | head -1"), "NODE_FAIL");
+    hosts.output("n2", &format!("umount -n -l {networks:?}"));
+    hosts.await_state(job, "COMPLETED");
+}
+
+#[test]
 fn a_cluster_without_root_refuses_a_private_network_and_says_why() {
     let cluster = Cluster::personal();
     for line in ["sbatch --network=sn_all --wrap true", "salloc drover srun --network=rate=1G true"]

@@ -55,7 +55,17 @@ impl Node {
         self.end_vacancies_if_due();
         self.remove_litter();
         if self.lease.next_heartbeat <= Instant::now() {
+            self.look_for_room();
+            self.wake_supervisors_if_lease_ends();
             self.send_heartbeat();
+        }
+    }
+
+    /// One that somebody has stopped would not freeze its step, which may then run twice.
+    fn wake_supervisors_if_lease_ends(&self) {
+        let left = self.lease.end.and_then(LeaseEnd::left);
+        if left.is_some_and(|left| left <= self.lease.interval) {
+            self.pool.wake_all();
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The agent's state, and what it reports as supervisors finish or die.
 
 mod doubt;
+mod full_spool;
 mod heartbeat;
 mod host;
 mod lodgings;
@@ -62,7 +63,8 @@ pub struct Node {
     doubts: doubt::Doubts,
     uplink: Uplink,
     is_welcome: bool,
-    spool_is_full: bool,
+    /// Why the spool cannot be written, while that is so.
+    spool_trouble: Option<String>,
     events: Events,
 }
 
@@ -128,6 +130,7 @@ impl Node {
         for (step, reason) in &self.unkillable {
             self.send_report(Report::Unkillable { run: step.run, reason: reason.clone() });
         }
+        self.report_full_spool();
         self.report_load();
         self.send_heartbeat();
     }

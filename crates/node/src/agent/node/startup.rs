@@ -39,7 +39,6 @@ impl Node {
                 [ledger.cgroups(), std::slice::from_ref(&cgroups)].concat(),
             ));
         }
-        ledger.commit()?;
         let networks =
             crate::switch::Networks::recover(spool.networks(), |holder| match holder.step {
                 Some(step) => {
@@ -79,7 +78,7 @@ impl Node {
             doubts: super::doubt::Doubts::default(),
             is_welcome: false,
             networks,
-            spool_is_full: false,
+            spool_trouble: None,
             config,
             machine,
             spool,
@@ -88,6 +87,7 @@ impl Node {
             uplink,
             events,
         };
+        node.begin_ledger()?;
         node.remove_stray_cgroups();
         let mut alive = HashSet::new();
         for (id, status, control) in supervisors {

@@ -6,8 +6,6 @@ use std::time::Duration;
 use super::Node;
 use crate::agent::ledger::Entry;
 use crate::proctrack::Cgroups;
-use drover_model::{PartProblem, PartResult, StepId, StepKey};
-use drover_wire::agent::Report;
 use tokio::time::Instant;
 
 /// The order to forget a step comes with the reply that its `srun` waits for, and on one machine
@@ -47,35 +45,11 @@ impl Node {
     pub fn keep_house(&mut self) {
         self.report_load();
         self.remove_earlier_cgroups();
-        if self.spool_is_full && self.try_spool().is_ok() {
-            self.spool_is_full = false;
-            self.send_report(Report::Spool(None));
-        }
+        self.look_for_room();
         match self.ledger.commit() {
             Ok(()) => self.pool.trim(&self.spool),
             Err(error) => tracing::error!("cannot write the ledger, so no step can start: {error}"),
         }
-    }
-
-    /// A launch that failed on a full spool is the node's fault, and so would every later one be.
-    pub(super) fn blame_spool(&mut self, step: StepKey, result: &mut PartResult) {
-        if matches!(result.problem, Some(PartProblem::LaunchFailed(_)))
-            && let Err(error) = self.try_spool()
-        {
-            self.spool_is_full = true;
-            self.send_report(Report::Spool(Some(format!("Cannot write the spool {error}"))));
-            if step.step == StepId::Batch {
-                result.problem = Some(PartProblem::Lost);
-            }
-        }
-    }
-
-    /// Whether there is room for an ordinary job's script and records.
-    fn try_spool(&self) -> std::io::Result<()> {
-        let (spool, trial) = (&self.config.spool_dir, self.config.spool_dir.join("trial"));
-        let written = std::fs::write(&trial, vec![0; 64 << 10]).map_err(crate::at_path(spool));
-        let _ = std::fs::remove_file(trial);
-        written
     }
 
     /// Those of agents that were started elsewhere, once their last jobs are gone.
