@@ -297,6 +297,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Drain { place, options } => return checkpoints::drain(&place.client()?, &options),
         Command::Checkpoints { place, options } => checkpoints::list(&place.client()?, &options)?,
         Command::Doctor(host) => {
+            doctor::take_agents_place()?;
             // With no home there is no cluster to look at, but there is still a machine.
             let door = if host.config.is_some() {
                 host.site_door()?

@@ -1,14 +1,29 @@
 //! `drover doctor`: what this machine can and cannot do for jobs.
 
 use std::fmt::Write;
+use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use drover_client::{ClusterDir, Target};
 use drover_node::Finding;
 use rustix::fs::{Access, access};
 
 use crate::local::scope;
 use crate::output::{self, shown};
+
+/// Set once this command has started again in a scope.
+const IN_SCOPE: &str = "DROVER_DOCTOR_IN_SCOPE";
+
+/// Starts this command again where `drover up` would start an agent, to see what that one sees.
+pub fn take_agents_place() -> anyhow::Result<()> {
+    if std::env::var_os(IN_SCOPE).is_some() || !scope::is_available() {
+        return Ok(());
+    }
+    let mut again = scope::command(&std::env::current_exe()?);
+    let failure = again.args(std::env::args_os().skip(1)).env(IN_SCOPE, "1").exec();
+    Err(failure).context("cannot run systemd-run")
+}
 
 fn about_machine(criu: Option<&std::path::Path>) -> Vec<Finding> {
     let mut findings = drover_node::diagnose();
@@ -49,11 +64,12 @@ pub fn print(
 }
 
 fn delegation() -> Option<Finding> {
-    scope::is_available().then(|| Finding {
+    std::env::var_os(IN_SCOPE).map(|_| Finding {
         subject: "systemd".to_owned(),
         works: true,
         essential: false,
-        detail: "your user manager gives each agent a cgroup, even if this shell has none".into(),
+        detail: "gives each agent a cgroup of its own, and the lines above were tried in one"
+            .into(),
         remedy: None,
     })
 }

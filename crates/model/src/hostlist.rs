@@ -28,60 +28,89 @@ pub fn expand(list: &str) -> Result<Vec<NodeName>, InvalidHostlist> {
         }
         !inside_brackets && (character == ',' || character.is_whitespace())
     });
-    let mut names = Vec::new();
+    // The whole list is measured before a name is made, so that a refusal costs nothing.
+    let (mut patterns, mut total) = (Vec::new(), 0);
     for word in words.filter(|word| !word.is_empty()) {
-        let expanded = expand_word(word, HOSTLIST_NAMES - names.len())?;
-        names.extend(expanded.into_iter().map(NodeName::from));
+        let (pattern, count) = read_word(word, HOSTLIST_NAMES - total)?;
+        patterns.push(pattern);
+        total += count;
     }
+    let (mut names, mut name) = (Vec::with_capacity(total), String::new());
+    patterns.iter().for_each(|pattern| spell(pattern, &mut name, &mut names));
     Ok(names)
 }
 
-fn expand_word(word: &str, room: usize) -> Result<Vec<String>, InvalidHostlist> {
+/// Some text, and the brackets after it unless it ends its word.
+struct Piece<'a> {
+    text: &'a str,
+    ranges: Vec<Range>,
+}
+
+struct Range {
+    low: u64,
+    high: u64,
+    width: usize,
+}
+
+/// With the number of names that it stands for.
+fn read_word(word: &str, room: usize) -> Result<(Vec<Piece<'_>>, usize), InvalidHostlist> {
     let brackets = || InvalidHostlist::Brackets(word.to_owned());
-    let mut names = vec![String::new()];
+    let (mut pieces, mut count, mut longest) = (Vec::new(), 1_u64, 0);
     let mut rest = word;
     while !rest.is_empty() {
-        let (text, numbers, after) = match rest.split_once('[') {
-            None => (rest, vec![String::new()], ""),
+        let (text, ranges, after) = match rest.split_once('[') {
+            None => (rest, Vec::new(), ""),
             Some((text, after)) => {
                 let (ranges, after) = after.split_once(']').ok_or_else(brackets)?;
-                (text, expand_ranges(ranges, room)?, after)
+                (text, ranges.split(',').map(read_range).collect::<Result<_, _>>()?, after)
             }
         };
         if text.contains(']') {
             return Err(brackets());
         }
-        let longest = |words: &[String]| words.iter().map(String::len).max().unwrap_or(0);
-        if longest(&names) + text.len() + longest(&numbers) > HOST_NAME_BYTES {
+        let sizes = ranges.iter().map(|range| range.high - range.low + 1);
+        count = count.saturating_mul(sizes.fold(0, u64::saturating_add).max(1));
+        let digits = |range: &Range| range.width.max(range.high.max(1).ilog10() as usize + 1);
+        longest += text.len() + ranges.iter().map(digits).max().unwrap_or(0);
+        if count > room as u64 {
+            return Err(InvalidHostlist::TooMany);
+        } else if longest > HOST_NAME_BYTES {
             return Err(InvalidHostlist::TooLong);
         }
-        if names.len() * numbers.len() > room {
-            return Err(InvalidHostlist::TooMany);
-        }
-        names = names
-            .iter()
-            .flat_map(|head| numbers.iter().map(move |number| format!("{head}{text}{number}")))
-            .collect();
+        pieces.push(Piece { text, ranges });
         rest = after;
     }
-    Ok(names)
+    Ok((pieces, count as usize))
 }
 
-fn expand_ranges(ranges: &str, room: usize) -> Result<Vec<String>, InvalidHostlist> {
-    let mut numbers = Vec::new();
-    for range in ranges.split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (first, last) = (first.trim(), last.trim());
-        let (low, high) = number(first)
-            .zip(number(last))
-            .filter(|(low, high)| low <= high)
-            .ok_or_else(|| InvalidHostlist::Range(range.to_owned()))?;
-        if high - low >= (room - numbers.len()) as u64 {
-            return Err(InvalidHostlist::TooMany);
-        }
-        numbers.extend((low..=high).map(|value| format!("{value:0width$}", width = first.len())));
+fn read_range(range: &str) -> Result<Range, InvalidHostlist> {
+    let (first, last) = range.split_once('-').unwrap_or((range, range));
+    let (first, last) = (first.trim(), last.trim());
+    let (low, high) = number(first)
+        .zip(number(last))
+        .filter(|(low, high)| low <= high)
+        .ok_or_else(|| InvalidHostlist::Range(range.to_owned()))?;
+    Ok(Range { low, high, width: first.len() })
+}
+
+/// Adds each way in which `pieces` continue `name`, and leaves that as it was.
+fn spell(pieces: &[Piece<'_>], name: &mut String, names: &mut Vec<NodeName>) {
+    let Some((Piece { text, ranges }, rest)) = pieces.split_first() else {
+        return names.push(name.as_str().into());
+    };
+    let start = name.len();
+    name.push_str(text);
+    if ranges.is_empty() {
+        spell(rest, name, names);
     }
-    Ok(numbers)
+    for &Range { low, high, width } in ranges {
+        for value in low..=high {
+            name.truncate(start + text.len());
+            let _ = write!(name, "{value:0width$}");
+            spell(rest, name, names);
+        }
+    }
+    name.truncate(start);
 }
 
 fn number(digits: &str) -> Option<u64> {

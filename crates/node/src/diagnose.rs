@@ -3,8 +3,8 @@
 use crate::proctrack::{Cgroups, Limits, origin};
 
 /// The remedy wherever a user lacks a cgroup of their own.
-const DELEGATE: &str = "start the cluster as root, or in a cgroup of its own: \
-                        systemd-run --user --scope -p Delegate=yes drover up";
+const DELEGATE: &str = "start the cluster from a login that systemd manages, or alone in a \
+                        cgroup that you may write to, as with Delegate=yes in a unit";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Finding {

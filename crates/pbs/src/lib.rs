@@ -7,6 +7,7 @@ mod attributes;
 mod control;
 mod failure;
 mod job_id;
+pub mod parsers;
 pub mod pbs_config;
 mod pbsdsh;
 mod pbsnodes;

@@ -2,6 +2,7 @@
 
 pub mod failure;
 pub mod options;
+pub mod parsers;
 pub mod report;
 mod request;
 mod salloc;

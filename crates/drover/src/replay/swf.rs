@@ -44,7 +44,7 @@ pub fn read(path: &Path, processors: Option<u32>) -> anyhow::Result<Log> {
     }
 }
 
-fn parse(mut source: impl BufRead, processors: Option<u32>) -> anyhow::Result<Log> {
+pub fn parse(mut source: impl BufRead, processors: Option<u32>) -> anyhow::Result<Log> {
     let (mut jobs, mut skipped, mut line) = (Vec::new(), 0, Vec::new());
     let (mut max_procs, mut max_nodes) = (None, None);
     for number in 1.. {

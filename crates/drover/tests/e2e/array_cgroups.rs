@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use drover_node::proctrack::origin;
 
-use crate::harness::{Cluster, lacks, lacks_root, wait_until};
+use crate::harness::{Cluster, lacks, lacks_controller, wait_until};
 
 /// Notes the task's cgroup and the CPU time that this had counted, with builtins alone.
 const TASK: &str = r#"#!/bin/sh
 while read -r line; do case $line in 0::*) own=${line#0::} ;; esac; done </proc/self/cgroup
-own=$ORIGIN/drover-n1-${own##*/drover-n1-}
+own=$HIERARCHY$own
 read -r _ used <"$own/cpu.stat"
 echo "$own $used" >>"tasks.$SLURM_ARRAY_JOB_ID"
 eval "$1"
@@ -23,7 +23,7 @@ struct Task {
 
 /// One task runs at a time.
 fn cluster() -> Option<Cluster> {
-    if lacks_root() || lacks("cgroup v2", origin::unified().is_some()) {
+    if lacks_controller("memory") || lacks("cgroup v2", origin::unified().is_some()) {
         return None;
     }
     let cluster = Cluster::start_with("--nodes 1 --cpus 1 --memory 200");
@@ -32,9 +32,9 @@ fn cluster() -> Option<Cluster> {
 }
 
 fn submit(cluster: &Cluster, count: usize, work: &str) -> u64 {
+    let hierarchy = "HIERARCHY=$(findmnt -fn -t cgroup2 -o TARGET)";
     cluster.submit(&format!(
-        "--array=1-{count} --mem=200 -o /dev/null --export=ALL,ORIGIN={} task '{work}'",
-        origin::unified().unwrap().display()
+        "--array=1-{count} --mem=200 -o /dev/null --export=ALL,{hierarchy} task '{work}'"
     ))
 }
 

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use drover_node::proctrack::origin;
+
 use crate::harness::{Cluster, USER, lacks, lacks_root, wait_until};
 
 /// Leaves a process that has no parent, its own session, and no ear for SIGTERM.
@@ -168,7 +170,7 @@ fn a_job_that_hangs_opening_a_file_can_be_cancelled() {
 /// The version 1 freezer holds a process as a dead file server does: SIGKILL waits for the thaw.
 #[test]
 fn a_process_that_will_not_die_is_named_and_drains_its_node() {
-    let freezer = drover_node::proctrack::origin::legacy("freezer");
+    let freezer = origin::legacy("freezer");
     if lacks_root() || lacks("the version 1 freezer", freezer.is_some()) {
         return;
     }
@@ -261,31 +263,78 @@ fn each_task_of_an_array_runs_once_however_often_its_agent_is_killed() {
     assert_eq!(cluster.output("sort -n runs"), cluster.output("seq 300"));
 }
 
+/// A cluster whose agent is to be started again in another cgroup: this one, or a scope of systemd.
+struct Moving {
+    cluster: Cluster,
+    elsewhere: Scratch,
+}
+
+struct Scratch(std::path::PathBuf);
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let is_gone = || std::fs::remove_dir(&self.0).is_ok() || !self.0.exists();
+        if !std::thread::panicking() {
+            wait_until("nothing is left in the cgroup", is_gone);
+        }
+    }
+}
+
+impl Moving {
+    fn start(name: &str) -> Option<Self> {
+        let own = origin::unified().filter(|own| origin::is_delegated(own));
+        if lacks("root, or a delegated cgroup", own.is_some()) {
+            return None;
+        }
+        let elsewhere = Scratch(own?.join(format!("drover-test-{}-{name}", std::process::id())));
+        Some(Self { cluster: Cluster::start_with("--nodes 1 --cpus 4 --memory 4000"), elsewhere })
+    }
+
+    fn restart_agent(&self) {
+        let Self { cluster, elsewhere } = self;
+        cluster.kill(&["n1"]);
+        wait_until("the agent is dead", || cluster.pid("n1").is_none());
+        let enter = format!("mkdir {0}; echo $$ >{0}/cgroup.procs", elsewhere.0.display());
+        cluster.output(&format!("{enter}; drover up --dir \"$CLUSTER\""));
+    }
+}
+
+const OWN_CGROUP: &str = "sed -n s/^0:://p /proc/self/cgroup";
+
+fn node_of(step_cgroup: &str) -> &str {
+    step_cgroup.rsplit_once("/job-").unwrap().0
+}
+
 #[test]
 fn an_agent_restarted_from_another_cgroup_still_controls_its_jobs() {
-    let origin = drover_node::proctrack::origin::unified();
-    if lacks_root() || lacks("cgroup v2", origin.is_some()) {
-        return;
-    }
-    let cluster = Cluster::start_with("--nodes 1 --cpus 4 --memory 4000");
-    let job = cluster.submit("--wrap './gate a; srun grep ^0:: /proc/self/cgroup >step; ./gate b'");
+    let Some(moving) = Moving::start("running") else { return };
+    let cluster = &moving.cluster;
+    let script = format!("{OWN_CGROUP} >batch; ./gate a; srun {OWN_CGROUP} >step; ./gate b");
+    let job = cluster.submit(&format!("--wrap '{script}'"));
     cluster.await_gate("a");
-    cluster.kill(&["n1"]);
-    wait_until("the agent is dead", || cluster.pid("n1").is_none());
-    let elsewhere = origin.unwrap().join(format!("drover-test-{}-elsewhere", std::process::id()));
-    let enter = format!("mkdir {0}; echo $$ >{0}/cgroup.procs", elsewhere.display());
-    cluster.output(&format!("{enter}; drover up --dir \"$CLUSTER\""));
+    moving.restart_agent();
     cluster.open_gate("a");
     cluster.await_gate("b");
-    let (old, new) = (cluster.read("step"), cluster.output("srun grep ^0:: /proc/self/cgroup"));
+    assert_eq!(cluster.read("step"), cluster.read("batch").replace("step-batch", "step-0"));
+    let new = cluster.output(&format!("srun {OWN_CGROUP}"));
+    assert_ne!(node_of(&new), node_of(&cluster.read("step")));
     cluster.output(&format!("scancel {job}"));
-    let state = cluster.finish(job, "State");
-    drop(cluster);
-    wait_until("nothing is left in the cgroup", || std::fs::remove_dir(&elsewhere).is_ok());
-    assert!(state.starts_with("CANCELLED"));
-    assert!(
-        old.ends_with(&format!("/job-{job}.0/step-0\n")) && !old.contains("elsewhere"),
-        "{old}"
-    );
-    assert!(new.contains("-elsewhere/drover-n1-"), "{new}");
+    assert!(cluster.finish(job, "State").starts_with("CANCELLED"));
+}
+
+#[test]
+fn an_idle_allocation_outlives_the_cgroups_of_the_agent_that_began_it() {
+    let Some(moving) = Moving::start("idle") else { return };
+    let cluster = &moving.cluster;
+    cluster.output("salloc --no-shell");
+    let step = || cluster.output(&format!("srun --jobid=1 {OWN_CGROUP}"));
+    let old = step();
+    moving.restart_agent();
+    assert_eq!(node_of(&step()), node_of(&old));
+    // As systemd does once the last process of a scope has ended.
+    let node = format!("$(findmnt -fn -t cgroup2 -o TARGET){}", node_of(&old));
+    let remove =
+        format!("find {node} -depth -type d -exec rmdir {{}} +; [ -e {node} ] || echo gone");
+    cluster.await_output(&remove, "gone");
+    assert_ne!(node_of(&step()), node_of(&old));
 }

@@ -105,7 +105,7 @@ impl Remains {
             }
         }
         let meters = cgroups.memory().zip(self.job.memory());
-        let kill = meters.and_then(|(step, job)| MemoryMeter::kill_in(step, job));
+        let kill = meters.and_then(|(step, job)| MemoryMeter::kill_with_supervisor(step, job));
         let time =
             cgroups.cpu_time(&OpenFiles::default()).unwrap_or_default().since(self.cpu_before);
         Ok(PartResult {

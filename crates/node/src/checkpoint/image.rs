@@ -101,12 +101,16 @@ pub(super) fn checksum(mut file: File) -> io::Result<String> {
     }
 }
 
+/// The file that holds `body`.
+pub fn with_head(body: &[u8]) -> Vec<u8> {
+    [format!("{MAGIC}{VERSION}\n{}\n", blake3::hash(body)).as_bytes(), body].concat()
+}
+
 /// Appears whole or not at all.
 fn write(path: &Path, contents: &impl Encode<()>, is_durable: bool) -> io::Result<()> {
     let body = minicbor::to_vec(contents).map_err(io::Error::other)?;
-    let head = format!("{MAGIC}{VERSION}\n{}\n", blake3::hash(&body));
     let fresh = path.with_extension("new");
-    fs::write(&fresh, [head.as_bytes(), &body].concat()).map_err(at_path(&fresh))?;
+    fs::write(&fresh, with_head(&body)).map_err(at_path(&fresh))?;
     if is_durable {
         sync(&fresh)?;
     }
@@ -123,7 +127,11 @@ fn damaged(path: &Path, how: impl std::fmt::Display) -> drover_model::Checkpoint
 
 /// With its checksum.
 fn read<T: for<'b> Decode<'b, ()>>(path: &Path) -> Result<(T, String)> {
-    let bytes = fs::read(path).map_err(|error| damaged(path, error))?;
+    parse(path, &fs::read(path).map_err(|error| damaged(path, error))?)
+}
+
+/// The same, of the `bytes` that were found at `path`.
+pub fn parse<T: for<'b> Decode<'b, ()>>(path: &Path, bytes: &[u8]) -> Result<(T, String)> {
     let mut pieces = bytes.splitn(3, |&byte| byte == b'\n');
     let mut line = || pieces.next().and_then(|line| str::from_utf8(line).ok());
     let version = line().and_then(|line| line.strip_prefix(MAGIC)?.parse::<u32>().ok());

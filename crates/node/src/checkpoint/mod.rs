@@ -14,7 +14,7 @@
 mod cpu;
 mod criu;
 mod files;
-pub(crate) mod image;
+pub mod image;
 mod owner;
 mod program;
 pub(crate) mod protocol;

@@ -10,8 +10,6 @@ use rustix::thread::CpuSet;
 use super::protocol::Charge;
 use crate::proctrack::{self, Cgroup, Container, Limits, Pid};
 
-const KCMP_VM: i32 = 1;
-
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
 pub struct Member {
     /// In the sandbox.
@@ -30,10 +28,8 @@ pub struct Member {
 
 /// Whether a process is between `vfork` and `execve`, where CRIU cannot save it.
 pub fn has_half_born(pids: &[Pid]) -> bool {
-    pids.iter().filter_map(|&pid| proctrack::stat(pid)).any(|process| {
-        // SAFETY: takes no pointer.
-        unsafe { libc::syscall(libc::SYS_kcmp, process.pid, process.ppid, KCMP_VM, 0, 0) == 0 }
-    })
+    let mut processes = pids.iter().filter_map(|&pid| proctrack::stat(pid));
+    processes.any(|process| proctrack::share_memory(process.pid, process.ppid) == Some(true))
 }
 
 /// Root would have to open another user's files to bring such a process back.

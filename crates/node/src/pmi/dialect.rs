@@ -33,7 +33,7 @@ impl Request {
                 Some(length) if length <= MESSAGE_BYTES => {
                     Ok(Some((Self::from_lines(&input[..length])?, length + end.len())))
                 }
-                None if input.len() <= MESSAGE_BYTES => Ok(None),
+                None if input.len() < MESSAGE_BYTES + end.len() => Ok(None),
                 _ => Err(too_long()),
             };
         }

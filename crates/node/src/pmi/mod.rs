@@ -6,7 +6,7 @@
 
 mod classic;
 mod collective;
-mod dialect;
+pub mod dialect;
 mod keys;
 mod layout;
 pub mod pmix;

@@ -3,6 +3,8 @@
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
+use drover_model::MemoryKill;
+
 use super::OpenFiles;
 use super::cgroups::{field, read, write};
 
@@ -119,19 +121,44 @@ impl<'a> MemoryMeter<'a> {
         })
     }
 
-    /// The limit and the peak, if a process of `step` was killed for memory. Both are the job's,
-    /// unless it was the step's own limit that was reached.
-    pub fn kill_in(step: Self, job: Self) -> Option<drover_model::MemoryKill> {
-        if !step.has_killed() {
-            return None;
+    /// Whether it has met its own limit. Version 1 cannot tell that from a page cache that filled it.
+    fn has_run_out(self) -> bool {
+        if self.is_legacy {
+            let sizes = self.limit_bytes().zip(self.peak_bytes());
+            return sizes.is_some_and(|(limit, peak)| peak >= limit - limit / 16);
         }
+        let counters = self.read("memory.events.local");
+        counters.and_then(|text| field(&text, "oom")).is_some_and(|times| times > 0)
+    }
+
+    fn is_full_of_cache(self) -> bool {
+        let text = self.read("memory.stat").unwrap_or_default();
+        let cached = ["active_file", "inactive_file"]
+            .map(|name| field(&text, &format!("{}{name}", self.named("", "total_"))).unwrap_or(0));
+        self.limit_bytes().is_some_and(|limit| cached[0] + cached[1] > limit / 2)
+    }
+
+    /// The limit and the peak, if a process of `step` was killed for memory.
+    pub fn kill_in(step: Self, job: Self) -> Option<MemoryKill> {
+        step.has_killed().then(|| Self::kill(step, job))
+    }
+
+    /// The same for a step whose supervisor has died. Until `execve` a task shares the supervisor's
+    /// memory, so the kernel kills the two together, and counts that in the supervisor's cgroup.
+    pub fn kill_with_supervisor(step: Self, job: Self) -> Option<MemoryKill> {
+        let is_cause = |meter: Self| meter.has_run_out() && !meter.is_full_of_cache();
+        (step.has_killed() || is_cause(step) || is_cause(job)).then(|| Self::kill(step, job))
+    }
+
+    /// Both figures are the job's, unless it was the step's own limit that was reached.
+    fn kill(step: Self, job: Self) -> MemoryKill {
         let reached = |meter: Self| {
             let limit = meter.limit_bytes()?;
             Some((limit, meter.peak_bytes().unwrap_or(limit)))
         };
-        let own = reached(step).filter(|(limit, peak)| *peak >= limit - limit / 16);
+        let own = reached(step).filter(|_| step.has_run_out());
         let (limit_bytes, peak_bytes) =
             own.or_else(|| reached(job)).unwrap_or((0, step.peak_bytes().unwrap_or(0)));
-        Some(drover_model::MemoryKill { limit_bytes, peak_bytes })
+        MemoryKill { limit_bytes, peak_bytes }
     }
 }

@@ -5,6 +5,7 @@
 
 mod cgroup;
 mod cgroups;
+mod footprint;
 mod memory;
 mod open_files;
 pub mod origin;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 
 pub use cgroup::Cgroup;
 pub use cgroups::{Cgroups, CpuTime, Limits};
+pub use footprint::{Family, Footprint};
 pub use memory::{MemoryMeter, MemoryRemains};
 pub use open_files::OpenFiles;
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -117,6 +119,15 @@ pub fn describe_survivors(step: drover_model::StepKey, container: &dyn Container
 
 pub(crate) fn stat(pid: Pid) -> Option<procfs::process::Stat> {
     procfs::FromRead::from_file(format!("/proc/{pid}/stat")).ok()
+}
+
+/// Whether two processes have one address space, as between `vfork` and `execve`. None if the
+/// kernel will not say.
+pub(crate) fn share_memory(one: i32, other: i32) -> Option<bool> {
+    const KCMP_VM: i32 = 1;
+    // SAFETY: takes no pointer.
+    let order = unsafe { libc::syscall(libc::SYS_kcmp, one, other, KCMP_VM, 0, 0) };
+    (order >= 0).then_some(order == 0)
 }
 
 fn hold(pid: Pid) -> Option<OwnedFd> {

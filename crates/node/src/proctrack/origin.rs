@@ -56,6 +56,12 @@ pub fn can_enable(origin: &Path, controller: &str) -> bool {
             && (is_root(origin) || only_our_processes(origin).is_some())
 }
 
+/// Whether a version 2 hierarchy has the memory controller, and our place in it cannot pass that on,
+/// as in a login session.
+pub fn withholds_memory() -> bool {
+    legacy("memory").is_none() && unified().is_some_and(|own| !can_enable(&own, "memory"))
+}
+
 /// Gives `controller` to the children of `origin`. Its processes must first go to a leaf, which we
 /// do only if all of them are Drover's own.
 pub(super) fn enable(origin: &Path, controller: &str) -> bool {

@@ -9,10 +9,10 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use drover_model::Usage;
-use procfs::process::{Process, Stat};
+use procfs::process::{Io, Process, Stat, Status};
 
 use super::quarters::Quarters;
-use crate::proctrack::{self, CpuTime, Pid};
+use crate::proctrack::{self, CpuTime, Family, Footprint, Pid};
 
 const FIRST_SAMPLE: Duration = Duration::from_millis(250);
 const SLOWEST_SAMPLING: Duration = Duration::from_secs(30);
@@ -24,6 +24,20 @@ pub struct Accounts {
     peak_bytes: u64,
     interval: Duration,
     next_sample: Instant,
+}
+
+/// The bytes that some processes hold at one time.
+#[derive(Clone, Copy, Default)]
+struct Held {
+    private: u64,
+    /// The most that any one of them maps, since all may map the same.
+    mapped: u64,
+}
+
+impl Held {
+    fn bytes(self) -> u64 {
+        self.private + self.mapped
+    }
 }
 
 /// Sums everything but the peaks, which were not at one time.
@@ -71,26 +85,45 @@ impl Accounts {
             self.next_sample = Instant::now() + self.interval;
         }
         let (mut total, mut tasks) = (self.reaped, self.tasks.clone());
-        let (mut resident, mut task_resident) = (0, vec![0; tasks.len()]);
+        let (mut footprints, mut holders) = (Vec::new(), Vec::new());
         let mut owners = leaders.clone();
-        for process in members.iter().filter_map(|&pid| proctrack::stat(pid)) {
-            let (usage, bytes) = (usage_so_far(&process), process.rss * procfs::page_size());
+        let ours = proctrack::stat(rustix::process::getpid()).map(|us| Family::of(&us));
+        for stat in members.iter().filter_map(|&pid| proctrack::stat(pid)) {
+            let process = Process::new(stat.pid).ok();
+            // Until it has a program of its own, a task's memory is the supervisor's.
+            let grown = process.as_ref().filter(|_| Some(Family::of(&stat)) != ours);
+            let status = grown.and_then(|process| process.status().ok());
+            let transfers = process.and_then(|process| process.io().ok());
+            let usage = usage_so_far(&stat, status.as_ref(), transfers);
             add(&mut total, &usage);
-            resident += bytes;
             // An orphan has lost its parent, but usually not its task's process group.
-            let kin = [process.pid, process.ppid, process.pgrp];
-            if let Some(local) = kin.iter().find_map(|pid| owners.get(pid).copied()) {
-                owners.insert(process.pid, local);
+            let kin = [stat.pid, stat.ppid, stat.pgrp];
+            let owner = kin.iter().find_map(|pid| owners.get(pid).copied());
+            if let Some(local) = owner {
+                owners.insert(stat.pid, local);
                 add(&mut tasks[local], &usage);
-                task_resident[local] += bytes;
+            }
+            if let Some(status) = status {
+                footprints.push(Footprint::new(&stat, &status));
+                holders.push(owner);
             }
         }
         // The cgroup counts a page once, however many processes share it.
-        let resident =
-            quarters.memory().and_then(|memory| memory.resident_bytes()).unwrap_or(resident);
+        let counted = quarters.memory().and_then(|memory| memory.resident_bytes());
+        let (mut whole, mut parts) = (Held::default(), vec![Held::default(); tasks.len()]);
+        if counted.is_none() || tasks.len() > 1 {
+            let shares = Footprint::shares(&footprints);
+            for ((footprint, share), holder) in footprints.iter().zip(shares).zip(holders) {
+                for held in holder.map(|local| &mut parts[local]).into_iter().chain([&mut whole]) {
+                    held.private += share;
+                    held.mapped = held.mapped.max(footprint.mapped_bytes);
+                }
+            }
+        }
+        let resident = counted.unwrap_or(whole.bytes());
         self.peak_bytes = self.peak_bytes.max(resident).max(total.peak_memory_bytes);
-        for ((task, kept), bytes) in tasks.iter_mut().zip(&mut self.tasks).zip(task_resident) {
-            task.peak_memory_bytes = task.peak_memory_bytes.max(bytes.min(resident));
+        for ((task, kept), held) in tasks.iter_mut().zip(&mut self.tasks).zip(parts) {
+            task.peak_memory_bytes = task.peak_memory_bytes.max(held.bytes().min(resident));
             kept.peak_memory_bytes = task.peak_memory_bytes;
         }
         self.complete(quarters.cpu_time(), total, tasks)
@@ -130,13 +163,11 @@ impl Accounts {
 }
 
 /// With the children that it has waited for.
-fn usage_so_far(stat: &Stat) -> Usage {
+fn usage_so_far(stat: &Stat, status: Option<&Status>, transfers: Option<Io>) -> Usage {
     let micros = |own: u64, children: i64| {
         own.saturating_add_signed(children) * 1_000_000 / procfs::ticks_per_second()
     };
-    let process = Process::new(stat.pid).ok();
-    let transfers = process.as_ref().and_then(|process| process.io().ok());
-    let peak_kilobytes = process.and_then(|process| process.status().ok()?.vmhwm);
+    let peak_kilobytes = status.and_then(|status| status.vmhwm);
     Usage {
         user_micros: micros(stat.utime, stat.cutime),
         system_micros: micros(stat.stime, stat.cstime),

@@ -4,8 +4,8 @@
 
 mod environment;
 mod interactive;
-mod options;
-mod script;
+pub(crate) mod options;
+pub(crate) mod script;
 
 use std::ffi::OsString;
 use std::io::{self, Write};

@@ -29,9 +29,12 @@ impl Script {
             }
             None => read_limited(io::stdin().lock(), limits::SCRIPT_BYTES),
         };
-        let name = path.clone().unwrap_or_else(|| "on stdin".into());
-        let text =
-            clean(bytes.map_err(|error| Failure::new(format!("script file {name}: {error}")))?);
+        let failure = |error| Failure::new(format!("script file {}: {error}", name_of(&path)));
+        Self::new(bytes.map_err(failure)?, path)
+    }
+
+    pub fn new(bytes: Vec<u8>, path: Option<Bytes>) -> Result<Self, Failure> {
+        let (text, name) = (clean(bytes), name_of(&path));
         if text.trim_ascii().is_empty() {
             return Err(Failure::new(format!("script file {name} is empty")));
         } else if text.contains(&0) {
@@ -88,6 +91,10 @@ impl Script {
         }
         Ok(options)
     }
+}
+
+fn name_of(path: &Option<Bytes>) -> Bytes {
+    path.clone().unwrap_or_else(|| "on stdin".into())
 }
 
 fn parse(directive: &[u8], origin: Origin) -> Result<Vec<Given<Request>>, Failure> {

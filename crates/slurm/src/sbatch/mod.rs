@@ -4,10 +4,10 @@
 //! and those by the command line.
 
 mod checkpoint;
-mod directives;
-mod options;
-mod pbs;
-mod script;
+pub(crate) mod directives;
+pub(crate) mod options;
+pub(crate) mod pbs;
+pub(crate) mod script;
 
 use std::ffi::OsString;
 use std::io::{self, Write};

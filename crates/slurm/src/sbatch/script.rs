@@ -39,7 +39,7 @@ impl Script {
     }
 }
 
-fn checked(bytes: Vec<u8>) -> Result<Vec<u8>, Failure> {
+pub fn checked(bytes: Vec<u8>) -> Result<Vec<u8>, Failure> {
     let text = text_file::clean(bytes);
     if text.trim_ascii().is_empty() {
         return Err(Failure::new("Batch script is empty!"));

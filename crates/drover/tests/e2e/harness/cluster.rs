@@ -117,6 +117,7 @@ impl Cluster {
         if !self.personal {
             path.insert(0, self.directory().join("commands"));
             command.env("CLUSTER", self.directory());
+            command.envs(super::user_manager().map(|path| ("XDG_RUNTIME_DIR", path)));
             command.env("DROVER_SOCKET", self.directory().join("door.sock"));
         }
         command.env("PATH", std::env::join_paths(path).unwrap());

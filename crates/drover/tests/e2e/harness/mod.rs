@@ -69,6 +69,24 @@ pub fn lacks_root() -> bool {
     lacks("root", rustix::process::geteuid().is_root())
 }
 
+/// The directory of systemd's manager for the ordinary user who runs the tests.
+fn user_manager() -> Option<PathBuf> {
+    let directory = PathBuf::from(std::env::var_os("XDG_RUNTIME_DIR")?);
+    let is_usable =
+        !rustix::process::geteuid().is_root() && directory.join("systemd/private").exists();
+    is_usable.then_some(directory)
+}
+
+/// Whether the agents of [`Cluster::start`] go without this controller of cgroups.
+#[must_use]
+pub fn lacks_controller(name: &str) -> bool {
+    let own = drover_node::proctrack::origin::unified().filter(|_| user_manager().is_some());
+    let offered = own.and_then(|own| std::fs::read_to_string(own.join("cgroup.controllers")).ok());
+    let is_offered = offered.is_some_and(|names| names.split_whitespace().any(|it| it == name));
+    let what = format!("root, or a user manager that delegates {name}");
+    lacks(&what, is_offered || rustix::process::geteuid().is_root())
+}
+
 #[must_use]
 pub fn lacks_program(name: &str) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();

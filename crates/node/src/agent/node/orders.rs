@@ -88,10 +88,13 @@ impl Node {
     /// Makes what all of a run's steps on this node share.
     pub(super) fn prepare_run(&mut self, job: &drover_model::Job) -> io::Result<()> {
         let run = job.run_id();
-        if self.prepared.contains(&run) {
+        let record = self.ledger.runs().get(&run);
+        // systemd removes the cgroups of an earlier agent's scope whenever its last process ends.
+        let is_ours = record.and_then(|record| record.parent.as_ref()) == Some(&self.cgroups);
+        if is_ours && self.prepared.contains(&run) {
             return Ok(());
         }
-        let mut record = self.ledger.runs().get(&run).cloned().unwrap_or_default();
+        let mut record = record.cloned().unwrap_or_default();
         if !record
             .parent
             .as_ref()
