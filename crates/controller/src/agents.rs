@@ -195,6 +195,7 @@ impl Engine {
             FromAgent::Heartbeat(heartbeat) => {
                 self.liveness.hear(node);
                 self.cluster.heartbeat(node, heartbeat);
+                self.feed.touch(node);
             }
             FromAgent::Call { session, user, call } => {
                 let session = Session::through_agent(
@@ -233,6 +234,7 @@ impl Engine {
         if agent.address.is_some() {
             self.agents.by_node.remove(&agent.node);
             self.cluster.node_disconnected(&agent.node);
+            self.feed.touch(&agent.node);
         }
         self.waiting_steps.retain(|key| key.link != link);
         self.watchers.retain(|key| key.link != link);

@@ -120,7 +120,7 @@ impl Engine {
         let uid = user.uid;
         let is_followed = !matches!(&request, Request::Submit(submission) if submission.spec.kind == JobKind::Batch);
         // These come far too often to look in the store for a receipt that they never have.
-        if !matches!(request, Request::List(_) | Request::Route(_)) {
+        if !matches!(request, Request::List(_) | Request::Route(_) | Request::Watch(_)) {
             match self.receipts.find(&self.store, id, uid) {
                 Ok(None) => {}
                 Ok(Some(reply)) => return self.queue_answer(session, reply, is_followed),
@@ -214,6 +214,7 @@ impl Engine {
         self.waiting_steps.remove(key);
         self.watchers.retain(|watcher| watcher != key);
         self.mourners.remove(key);
+        self.feed.forget(key);
         self.follower_hung_up(key);
     }
 }

@@ -6,6 +6,7 @@
 use drover_core::Caller;
 use drover_model::{Bytes, Job, RunId, Step};
 use drover_wire::call::{Reply, Row};
+use drover_wire::watch::Subject;
 
 use crate::engine::Engine;
 
@@ -20,6 +21,13 @@ impl Engine {
                         explanation.steps.iter_mut().for_each(censor_step);
                     }
                     explanation.in_the_way.iter_mut().for_each(|job| _ = censor_job(caller, job));
+                }
+            }
+            Reply::Changes(news) => {
+                for change in &mut news.changes {
+                    if let Subject::Job { job, .. } = &mut change.subject {
+                        censor_job(caller, job);
+                    }
                 }
             }
             _ => {}

@@ -20,6 +20,7 @@ use tokio::sync::watch;
 use crate::agents::Agents;
 use crate::calls::{Answer, Query, SessionKey, is_out_of_reach};
 use crate::checkpoints::Watchers;
+use crate::feed::Feed;
 use crate::followers::Followers;
 use crate::inbox::{Batch, Inbox, Input};
 use crate::liveness::Liveness;
@@ -61,6 +62,7 @@ pub struct Engine {
     pub agents: Agents,
     pub liveness: Liveness,
     pub followers: Followers,
+    pub feed: Feed,
     pub waiting_steps: WaitingSteps,
     pub watchers: Watchers,
     pub mourners: Mourners,
@@ -147,6 +149,7 @@ impl Engine {
             agents: Agents::default(),
             liveness: Liveness::starting_now(),
             followers: Followers::default(),
+            feed: Feed::default(),
             waiting_steps: WaitingSteps::default(),
             watchers: Watchers::default(),
             mourners: Mourners::default(),
@@ -298,6 +301,7 @@ impl Engine {
         self.tell_followers(outbox);
         self.tell_watchers(outbox);
         self.mourners.tell(outbox);
+        self.tell_readers(outbox);
     }
 
     /// Puts the core back to what the store holds. Agents connect again and repeat their reports.

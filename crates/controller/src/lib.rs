@@ -12,6 +12,7 @@ mod commands;
 mod disclosure;
 mod election;
 mod engine;
+mod feed;
 mod followers;
 mod inbox;
 mod liveness;

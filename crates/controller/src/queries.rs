@@ -74,6 +74,7 @@ impl Engine {
                 return self.watch_checkpoints(session, caller, &job, step);
             }
             Request::Task(request) => return self.answer_about_tasks(session, caller, *request),
+            Request::Watch(request) => return self.watch(session, caller, *request),
             Request::Wait(job) => return self.reply_once_finished(session, job, None),
             Request::Follow(follow) => {
                 match self.find_attempt(follow.run).and_then(|job| caller.may_control(&job)) {

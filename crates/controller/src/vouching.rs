@@ -30,6 +30,7 @@ fn is_public(request: &Request) -> bool {
             | Request::Priorities(_)
             | Request::Explain(_)
             | Request::Wait(_)
+            | Request::Watch(_)
             | Request::Switch
             | Request::Estimates
     )

@@ -11,7 +11,7 @@ use drover_model::JobRef;
 
 use crate::output::{note, shown};
 use crate::site::Site;
-use crate::{checkpoints, daemon, doctor, local, nest, net, site, status, store, switch, why};
+use crate::{checkpoints, daemon, doctor, local, nest, net, site, status, store, switch, watch, why};
 
 /// For a controller that has just been started to show itself, and then to serve.
 const LAUNCH_TIME: Duration = Duration::from_secs(3);
@@ -56,6 +56,34 @@ enum Command {
         place: Place,
         /// A job, an array or some of its tasks: 12, 12_3 or 12_[3-5]
         job: JobRef,
+    },
+    /// Watch the nodes, the jobs and the queue, live
+    Top {
+        #[command(flatten)]
+        place: Place,
+        #[command(flatten)]
+        options: watch::top::Options,
+    },
+    /// Print a batch job's output or, with -f, follow it
+    Logs {
+        #[command(flatten)]
+        place: Place,
+        #[command(flatten)]
+        options: watch::logs::Options,
+    },
+    /// Wait until jobs have ended, and exit with the worst of their statuses
+    Wait {
+        #[command(flatten)]
+        place: Place,
+        #[command(flatten)]
+        options: watch::wait::Options,
+    },
+    /// Print each change of a job's or a node's state, as it happens
+    Events {
+        #[command(flatten)]
+        place: Place,
+        #[command(flatten)]
+        options: watch::events::Options,
     },
     /// Draw a job's traffic over time, and between its nodes
     Net {
@@ -292,6 +320,10 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Store(action) => store::run(action, AnyPlace::cluster)?,
         Command::Replay(options) => crate::replay::run(&options)?,
         Command::Why { place, job } => why::print(&place.client()?, job)?,
+        Command::Top { place, options } => watch::top::run(&place.client()?, &options)?,
+        Command::Logs { place, options } => return watch::logs::run(&place.client()?, &options),
+        Command::Wait { place, options } => return watch::wait::run(&place.client()?, &options),
+        Command::Events { place, options } => watch::events::run(&place.client()?, &options)?,
         Command::Net { place, options } => net::print(&place.client()?, options)?,
         Command::Migrate { place, options } => checkpoints::migrate(&place.client()?, &options)?,
         Command::Drain { place, options } => return checkpoints::drain(&place.client()?, &options),

@@ -14,6 +14,7 @@ mod site;
 mod status;
 mod store;
 mod switch;
+mod watch;
 mod why;
 
 use std::env::ArgsOs;

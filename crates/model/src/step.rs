@@ -136,6 +136,13 @@ pub struct StepSample {
     /// The agent fills this in.
     #[n(5)]
     pub traffic: crate::Traffic,
+    /// The memory that it has now.
+    #[n(6)]
+    pub resident_bytes: u64,
+    /// The index of each of its GPUs, and the percentage of the time that it is busy, which the
+    /// agent fills in if the driver can tell.
+    #[n(7)]
+    pub gpus: Vec<(u32, Option<u8>)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]

@@ -1,11 +1,14 @@
-//! What another front end shares with Slurm's, beside `options`, `values` and `report`. None of it
-//! speaks Slurm's dialect.
+//! What another front end shares with Slurm's, beside `options`, `values` and `report`. Only the
+//! names of states and reasons are in Slurm's dialect.
 
-pub use crate::output::{Clock, Stdout, with_stdout};
+pub use crate::output::{Clock, DurationStyle, Stdout, duration, with_stdout};
+pub use crate::records::node_state::NodeState;
+pub use crate::records::state::reason;
 pub use crate::request::queue::Stopped;
 pub use crate::request::{
     absolute, array, base_name, check_size, displayed, read_limited, set, submit_line,
 };
+pub use crate::signals::Signals;
 pub use crate::srun::Shell;
 pub use crate::text_file::{Syntax, clean, lines, words};
 

@@ -153,6 +153,9 @@ pub enum Request {
     /// Answered with `Estimates`.
     #[n(27)]
     Estimates,
+    /// Answered as it says.
+    #[n(28)]
+    Watch(#[n(0)] Box<crate::watch::WatchRequest>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -356,6 +359,8 @@ pub enum Reply {
     /// Of the waiting jobs whose start can be foreseen.
     #[n(27)]
     Estimates(#[n(0)] Vec<(JobId, drover_model::Estimate)>),
+    #[n(28)]
+    Changes(#[n(0)] Box<crate::watch::Changes>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

@@ -15,6 +15,7 @@ pub mod sibling;
 pub mod socket;
 pub mod stream;
 pub mod task;
+pub mod watch;
 pub mod wide;
 
 use std::fmt;

@@ -5,6 +5,7 @@ use drover_model::{
     Refusal, RefusalKind, Settings,
 };
 
+use super::NodeState;
 use crate::{Caller, Cluster};
 
 impl Cluster {
@@ -147,28 +148,34 @@ impl Cluster {
     }
 
     pub fn node_statuses(&self) -> impl Iterator<Item = NodeStatus> {
-        self.nodes.iter().map(|node| {
-            let (allocated_cpus, allocated_memory_mb) = node.allocated();
-            let reservation = self.reservations.active_on(&node.record.name, self.now);
-            NodeStatus {
-                reservation: reservation.map(|reservation| reservation.name.clone()),
-                in_maintenance: reservation.is_some_and(|reservation| reservation.is_maintenance),
-                node: node.record.clone(),
-                responding: node.has_reported,
-                features: node.features.clone(),
-                weight: node.weight,
-                partitions: node.partitions.to_vec(),
-                allocated_cpus,
-                allocated_memory_mb,
-                gpus: node.gpus.clone(),
-                allocated_gpus: node.allocated_gpus(),
-                completing: node
-                    .tenants
-                    .keys()
-                    .any(|&id| matches!(self.jobs[id].state, JobState::Completing { .. })),
-                last_busy: node.last_busy,
-                load: None,
-            }
-        })
+        self.nodes.iter().map(|node| self.status_of(node))
+    }
+
+    pub fn node_status(&self, name: &NodeName) -> Option<NodeStatus> {
+        self.nodes.get(name).map(|node| self.status_of(node))
+    }
+
+    fn status_of(&self, node: &NodeState) -> NodeStatus {
+        let (allocated_cpus, allocated_memory_mb) = node.allocated();
+        let reservation = self.reservations.active_on(&node.record.name, self.now);
+        NodeStatus {
+            reservation: reservation.map(|reservation| reservation.name.clone()),
+            in_maintenance: reservation.is_some_and(|reservation| reservation.is_maintenance),
+            node: node.record.clone(),
+            responding: node.has_reported,
+            features: node.features.clone(),
+            weight: node.weight,
+            partitions: node.partitions.to_vec(),
+            allocated_cpus,
+            allocated_memory_mb,
+            gpus: node.gpus.clone(),
+            allocated_gpus: node.allocated_gpus(),
+            completing: node
+                .tenants
+                .keys()
+                .any(|&id| matches!(self.jobs[id].state, JobState::Completing { .. })),
+            last_busy: node.last_busy,
+            load: None,
+        }
     }
 }

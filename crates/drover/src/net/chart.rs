@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 /// With its labels, a chart fits 80 columns.
 pub const WIDTH: usize = 60;
 const HEIGHT: usize = 5;
-const EIGHTHS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+pub const EIGHTHS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 /// Three or four digits, in powers of 1024 as `sacct` has them.
 pub fn amount(bytes: f64) -> String {

@@ -1,6 +1,6 @@
 //! `drover net`: a job's traffic, over time and between its nodes.
 
-mod chart;
+pub mod chart;
 mod data;
 mod export;
 mod rates;

@@ -13,9 +13,9 @@ use drover_model::{EventKind, Job, JobRef, JobState, Run, Timestamp, hostlist};
 use drover_wire::call::{Explanation, Reply, Request};
 
 use crate::output;
-use words::{length, user};
+use words::length;
 
-pub use words::moment;
+pub use words::{moment, user};
 
 pub fn print(client: &Client, job: JobRef) -> anyhow::Result<()> {
     let Reply::Explanations(explanations) = client.call(Request::Explain(job.clone()))? else {
@@ -30,7 +30,7 @@ pub fn print(client: &Client, job: JobRef) -> anyhow::Result<()> {
     output::print(paragraphs.join("\n"))
 }
 
-fn sentences(explanation: &Explanation, now: Timestamp) -> Vec<String> {
+pub fn sentences(explanation: &Explanation, now: Timestamp) -> Vec<String> {
     let job = &explanation.job;
     let subject = format!("Job {} ({})", job.reference(), job.spec.name);
     let mut lines = match &job.state {

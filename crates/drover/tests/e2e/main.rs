@@ -48,4 +48,5 @@ mod traffic;
 mod traffic_between_hosts;
 mod upgrades;
 mod users;
+mod watching;
 mod why;

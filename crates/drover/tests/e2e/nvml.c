@@ -46,3 +46,7 @@ int nvmlDeviceGetCpuAffinity(gpu *device, unsigned words, unsigned long *cpus) {
     while (words--) cpus[words] = device->bus == 0x07 ? ~0UL : 0;
     return SUCCESS;
 }
+
+int nvmlDeviceGetUtilizationRates(gpu *device, unsigned rates[2]) {
+    return device->bus == 0x07 ? (rates[0] = 73, rates[1] = 5, SUCCESS) : NOT_SUPPORTED;
+}

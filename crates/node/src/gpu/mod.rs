@@ -3,6 +3,7 @@
 //! Devices are confined by job, never by step or task: ranks reach each other's GPUs directly, and
 //! NCCL fails if they may not open them. A task's own GPUs are only named in its variables.
 
+mod activity;
 mod amd;
 mod binding;
 mod confine;
@@ -14,6 +15,7 @@ use std::path::Path;
 
 use drover_model::{Gpu, IndexSet};
 
+pub use activity::with_activity;
 pub use view::{TaskGpus, VARIABLES};
 
 /// Words of a product's name that do not tell one model from another.

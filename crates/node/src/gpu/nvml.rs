@@ -1,6 +1,8 @@
 //! NVIDIA's GPUs, through the management library that comes with its driver.
 
+use std::collections::HashMap;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_ulong, c_void};
+use std::sync::LazyLock;
 
 use drover_model::{Gpu, GpuVendor};
 use libloading::Library;
@@ -35,10 +37,43 @@ struct PciInfo {
 /// In the order of their PCI addresses, which is how CUDA numbers them when it is told to. NVML's
 /// own order and the devices' minor numbers may each differ from that.
 pub fn find() -> Result<Vec<Found>, String> {
-    // SAFETY: the driver's library is as trusted as the kernel module that it belongs to.
-    let Ok(library) = (unsafe { Library::new(LIBRARY) }) else { return Ok(Vec::new()) };
+    // SAFETY: the handle comes with its library.
+    let mut found = each_device(|library, device| unsafe { describe(library, device) })?;
+    found.sort_by_key(|&(address, _)| address);
+    let number = |(number, (_, found)): (u32, (_, Found))| Found {
+        gpu: Gpu { number, ..found.gpu },
+        ..found
+    };
+    Ok((0..).zip(found).map(number).collect())
+}
+
+/// By device file: for how much of the last moment each ran a kernel. One in MIG mode cannot tell.
+pub fn busy_percents() -> HashMap<String, u8> {
+    let read = |library: &Library, device| {
+        // `nvmlUtilization_t`: the processor, and then the memory.
+        let mut rates = [0; 2];
+        // SAFETY: the type is that of the function in nvml.h, and the handle comes with its library.
+        unsafe {
+            let read = library
+                .get::<unsafe extern "C" fn(Device, *mut [c_uint; 2]) -> c_int>(
+                    "nvmlDeviceGetUtilizationRates",
+                )
+                .ok()?;
+            let file = describe(library, device).1.gpu.devices.pop()?;
+            (read(device, &mut rates) == SUCCESS).then(|| (file, rates[0].min(100) as u8))
+        }
+    };
+    each_device(read).into_iter().flatten().flatten().collect()
+}
+
+/// `visit` gets the library while it is initialised, and a handle from it.
+fn each_device<T>(visit: impl Fn(&Library, Device) -> T) -> Result<Vec<T>, String> {
     // It may leave threads behind, so it is never unloaded.
-    let library = Box::leak(Box::new(library));
+    static LOADED: LazyLock<Option<Library>> = LazyLock::new(|| {
+        // SAFETY: the driver's library is as trusted as the kernel module that it belongs to.
+        unsafe { Library::new(LIBRARY) }.ok()
+    });
+    let Some(library) = &*LOADED else { return Ok(Vec::new()) };
     let missing =
         |error: libloading::Error| format!("{LIBRARY} is too old ({error}); update the driver");
     // SAFETY: each type is that of the function in nvml.h, and the pointers are to locals.
@@ -71,7 +106,7 @@ pub fn find() -> Result<Vec<Found>, String> {
         for index in 0..count.min(1024) {
             let mut device = std::ptr::null_mut();
             match open(index, &mut device) {
-                SUCCESS => found.push(describe(library, device)),
+                SUCCESS => found.push(visit(library, device)),
                 // It is another job's, and CUDA leaves it out of its numbering too.
                 NO_PERMISSION => {}
                 code => tracing::warn!(
@@ -85,12 +120,7 @@ pub fn find() -> Result<Vec<Found>, String> {
                 "NVML cannot count them (error {counted}); see what nvidia-smi says"
             ));
         }
-        found.sort_by_key(|&(address, _)| address);
-        let number = |(number, (_, found)): (u32, (_, Found))| Found {
-            gpu: Gpu { number, ..found.gpu },
-            ..found
-        };
-        Ok((0..).zip(found).map(number).collect())
+        Ok(found)
     }
 }
 

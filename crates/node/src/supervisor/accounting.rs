@@ -22,6 +22,8 @@ pub struct Accounts {
     tasks: Vec<Usage>,
     reaped: Usage,
     peak_bytes: u64,
+    /// At the latest sample.
+    pub resident_bytes: u64,
     interval: Duration,
     next_sample: Instant,
 }
@@ -56,6 +58,7 @@ impl Accounts {
             tasks: vec![Usage::default(); tasks],
             reaped: Usage::default(),
             peak_bytes: 0,
+            resident_bytes: 0,
             interval: FIRST_SAMPLE,
             next_sample: Instant::now() + FIRST_SAMPLE,
         }
@@ -121,6 +124,7 @@ impl Accounts {
             }
         }
         let resident = counted.unwrap_or(whole.bytes());
+        self.resident_bytes = resident;
         self.peak_bytes = self.peak_bytes.max(resident).max(total.peak_memory_bytes);
         for ((task, kept), held) in tasks.iter_mut().zip(&mut self.tasks).zip(parts) {
             task.peak_memory_bytes = task.peak_memory_bytes.max(held.bytes().min(resident));

@@ -127,12 +127,14 @@ impl Node {
         let answers: Vec<_> = supervisors.map(|id| self.pool.ask_for_sample(id, token)).collect();
         let (uplink, deadline) =
             (self.uplink.clone(), tokio::time::Instant::now() + SAMPLE_PATIENCE);
+        let gpus = self.machine.gpus.offered.clone();
         tokio::spawn(async move {
             let mut samples = Vec::new();
             for answer in answers {
                 samples
                     .extend(tokio::time::timeout_at(deadline, answer).await.into_iter().flatten());
             }
+            let samples = crate::gpu::with_activity(gpus, samples).await;
             uplink.send(FromAgent::Sampled { token, samples });
         });
     }

@@ -104,9 +104,13 @@ impl Part {
         let ids = |&local: &usize| TaskIds { rank: self.ranks[local], local: local as u32 };
         let describe =
             |pid: i32| ProcessSample { pid: pid.unsigned_abs(), task: leaders.get(&pid).map(ids) };
+        let launch = &self.assignment.launch;
+        let part = launch.step.parts.get(launch.node_id as usize);
         Some(StepSample {
+            resident_bytes: self.accounts.resident_bytes,
+            gpus: part.iter().flat_map(|part| part.gpus.iter()).map(|gpu| (gpu, None)).collect(),
             traffic: drover_model::Traffic::default(),
-            step: self.assignment.launch.step.key,
+            step: launch.step.key,
             node: self.node.clone(),
             processes: members.iter().map(|pid| describe(pid.as_raw_pid())).collect(),
             tasks: self.ranks.iter().copied().zip(tasks).collect(),
