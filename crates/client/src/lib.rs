@@ -14,12 +14,13 @@ mod queries;
 mod session;
 mod signpost;
 mod tasks;
+mod traffic;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
-use drover_model::{Refusal, RefusalKind};
-use drover_wire::call::{Reply, Request};
+use drover_model::{Refusal, RefusalKind, User};
+use drover_wire::call::{Reply, Request, RequestId};
 use drover_wire::frame::FrameError;
 
 pub use attach::{Attachment, Readers};
@@ -31,6 +32,7 @@ pub use patience::Patience;
 pub use queries::JobWithSteps;
 pub use session::Session;
 pub use tasks::{Tasks, own_task, parse_pbs_id};
+pub use traffic::{Remote, traffic_matrix};
 
 const IN_DOUBT: &str =
     "the request may have been carried out, so look with `squeue` or `sacct` before you repeat it";
@@ -71,15 +73,21 @@ impl Error {
 pub struct Client {
     socket: PathBuf,
     patience: Patience,
+    on_behalf_of: Option<Box<User>>,
 }
 
 impl Client {
     pub fn at(socket: impl Into<PathBuf>) -> Self {
-        Self { socket: socket.into(), patience: Patience::of_this_process() }
+        Self { socket: socket.into(), patience: Patience::of_this_process(), on_behalf_of: None }
     }
 
     pub fn with_patience(self, patience: Patience) -> Self {
         Self { patience, ..self }
+    }
+
+    /// For a process of the daemon's own user that has made sure whom it serves.
+    pub fn on_behalf_of(self, user: User) -> Self {
+        Self { on_behalf_of: Some(Box::new(user)), ..self }
     }
 
     pub fn socket(&self) -> &Path {
@@ -89,6 +97,11 @@ impl Client {
     /// Makes a call that has one reply.
     pub fn call(&self, request: Request) -> Result<Reply, Error> {
         self.open(request)?.next_reply()
+    }
+
+    /// A call with the id of one that has had an effect gets that one's reply.
+    pub fn call_with_id(&self, id: RequestId, request: Request) -> Result<Reply, Error> {
+        Session::open_with_id(self.clone(), id, request)?.next_reply()
     }
 
     /// Starts a call that has a stream of replies.

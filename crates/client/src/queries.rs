@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use drover_model::{Job, JobAction, JobFilter, JobRef, JobState, Refusal, Step};
-use drover_wire::call::{ClusterStatus, History, Listing, Reply, Request, Row};
+use drover_wire::call::{ClusterStatus, Cursor, History, Listing, Reply, Request, Row};
 
 use crate::{Client, Error};
 
@@ -55,29 +55,36 @@ impl Client {
         let mut listing = Listing { filter, history, with_steps, after: None };
         let mut entries: Vec<JobWithSteps> = Vec::new();
         loop {
-            let Reply::Rows { rows, next } = self.call(Request::List(Box::new(listing.clone())))?
-            else {
-                return Err(Error::UnexpectedReply);
-            };
-            entries.reserve(rows.len());
-            for row in rows {
-                match (row, entries.last_mut()) {
-                    (Row::Job(job), _) => {
-                        entries.push(JobWithSteps { job: *job, steps: Vec::new() })
-                    }
-                    (Row::Sibling(sibling), Some(elder)) => {
-                        let job = sibling.into_job(&elder.job);
-                        entries.push(JobWithSteps { job, steps: Vec::new() })
-                    }
-                    (Row::Step(step), Some(entry)) => entry.steps.push(*step),
-                    (Row::Step(_) | Row::Sibling(_), None) => return Err(Error::UnexpectedReply),
-                }
-            }
-            if next.is_none() {
+            listing.after = self.add_page(&listing, &mut entries)?;
+            if listing.after.is_none() {
                 return Ok(entries);
             }
-            listing.after = next;
         }
+    }
+
+    /// Returns where the next page starts, unless this was the last.
+    pub fn add_page(
+        &self,
+        listing: &Listing,
+        entries: &mut Vec<JobWithSteps>,
+    ) -> Result<Option<Cursor>, Error> {
+        let Reply::Rows { rows, next } = self.call(Request::List(Box::new(listing.clone())))?
+        else {
+            return Err(Error::UnexpectedReply);
+        };
+        entries.reserve(rows.len());
+        for row in rows {
+            match (row, entries.last_mut()) {
+                (Row::Job(job), _) => entries.push(JobWithSteps { job: *job, steps: Vec::new() }),
+                (Row::Sibling(sibling), Some(elder)) => {
+                    let job = sibling.into_job(&elder.job);
+                    entries.push(JobWithSteps { job, steps: Vec::new() })
+                }
+                (Row::Step(step), Some(entry)) => entry.steps.push(*step),
+                (Row::Step(_) | Row::Sibling(_), None) => return Err(Error::UnexpectedReply),
+            }
+        }
+        Ok(next)
     }
 
     /// Returns the jobs that the action was refused for.

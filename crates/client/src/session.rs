@@ -38,7 +38,15 @@ impl Session {
         // Ids that rise with time are cheaper to store. Nothing relies on the clock.
         let now = drover_model::Timestamp::from(std::time::SystemTime::now());
         id[..4].copy_from_slice(&((now.0 >> 6) as u32).to_be_bytes());
-        let call = Call { id: RequestId(id), request };
+        Self::open_with_id(client, RequestId(id), request)
+    }
+
+    pub(crate) fn open_with_id(
+        client: Client,
+        id: RequestId,
+        request: Request,
+    ) -> Result<Self, Error> {
+        let call = Call { id, request };
         let link = Link::Down { retry_at: Instant::now() };
         let mut session = Self { client, call, link, failing_since: None, went_unanswered: false };
         session.connect()?;
@@ -131,8 +139,12 @@ impl Session {
     }
 
     fn connect(&mut self) -> Result<(), Error> {
-        let mut opening = Vec::new();
-        frame::encode(&Opening::Call(Box::new(self.call.clone())), &mut opening)?;
+        let (mut opening, call) = (Vec::new(), Box::new(self.call.clone()));
+        let call = match self.client.on_behalf_of.clone() {
+            Some(user) => Opening::CallFor(user, call),
+            None => Opening::Call(call),
+        };
+        frame::encode(&call, &mut opening)?;
         let sent = signpost::connect(&self.client.socket).and_then(|(mut stream, signpost)| {
             stream.write_all(&opening)?;
             stream.set_nonblocking(true)?;

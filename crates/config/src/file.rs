@@ -119,6 +119,8 @@ table! {
         /// times its weight.
         #[serde(default)]
         priority: crate::priority::PriorityTable,
+        /// Turns on the [REST API, the page](../rest.md) and the [metrics](../monitoring.md).
+        rest: Option<crate::Rest>,
     }
 }
 
@@ -209,6 +211,7 @@ impl File {
                 .map_or(defaults.agent_port, |port| port.get_ref().0),
             cpus: self.agent_cpus.as_ref().map(|cpus| cpus.get_ref().0),
             memory_mb: self.agent_memory.as_ref().map(|memory| memory.get_ref().0),
+            rest: self.rest.clone(),
             criu: self.criu.as_ref().map(|program| program.0.clone().into()),
         }
     }

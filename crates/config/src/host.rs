@@ -21,6 +21,8 @@ pub struct Host {
     pub memory_mb: Option<u64>,
     /// None looks for it on `PATH`.
     pub criu: Option<PathBuf>,
+    /// None serves nothing over HTTP. This alone is read again at a reload.
+    pub rest: Option<crate::Rest>,
 }
 
 impl Default for Host {
@@ -34,6 +36,7 @@ impl Default for Host {
             cpus: None,
             memory_mb: None,
             criu: None,
+            rest: None,
         }
     }
 }

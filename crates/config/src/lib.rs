@@ -8,6 +8,7 @@ mod host;
 mod keys;
 mod licences;
 mod priority;
+mod rest;
 mod scheduling;
 mod store;
 mod switches;
@@ -20,6 +21,7 @@ use drover_model::{Escaped, NodeName, Settings};
 
 pub use host::{CONTROLLER_PORT, Host, HostAndPort};
 pub use keys::{Key, Table, tables};
+pub use rest::Rest;
 pub use store::StoreUrl;
 pub use switches::MOST_LEVELS as SWITCH_LEVELS;
 pub use values::parse_memory;

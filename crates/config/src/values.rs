@@ -92,6 +92,7 @@ scalars! {
     Address(HostAndPort) = crate::host::parse_address;
     Retention(Option<u32>) = crate::store::parse_retention;
     Store(crate::StoreUrl) = str::parse;
+    Socket(std::net::SocketAddr) = crate::rest::parse_socket;
     Port(u16) = |text| text.parse().map_err(|_| "write a port, from 0 to 65535".to_owned());
     /// Shorter, and it would lapse between two renewals.
     Lifetime(u32) = |text| match wait(text)? {

@@ -112,7 +112,7 @@ impl Engine {
         }
     }
 
-    pub fn call(&mut self, session: Session, user: User, Call { id, request }: Call) {
+    pub fn dispatch(&mut self, session: Session, user: User, Call { id, request }: Call) {
         let (user, caller) = match self.vouch(session.key.link, user, &request) {
             Ok(vouched) => vouched,
             Err(refusal) => return session.finish(Reply::Refused(refusal)),

@@ -8,7 +8,7 @@
 //! An engine lasts for one term. Nothing leaves it unless the term was still current after the
 //! turn's inputs had arrived, so no other controller can have changed what it is based on.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use drover_core::{Cluster, Outbox, Records};
 use drover_model::{JobId, Settings, Timestamp};
@@ -27,6 +27,7 @@ use crate::liveness::Liveness;
 use crate::mail::Mailer;
 use crate::members::{Members, Signer};
 use crate::muster::Muster;
+use crate::meter::Meter;
 use crate::office::Roll;
 use crate::payloads::Payloads;
 use crate::pruning::Pruning;
@@ -71,6 +72,7 @@ pub struct Engine {
     pub receipts: Receipts,
     pub pruning: Pruning,
     pub mailer: Mailer,
+    pub meter: Meter,
     /// None where every daemon is on this machine.
     pub members: Option<Members>,
     pub read_settings: ReadSettings,
@@ -155,6 +157,7 @@ impl Engine {
             mourners: Mourners::default(),
             samplings: Samplings::default(),
             payloads: Payloads::default(),
+            meter: Meter::starting_at(now),
             mailer,
             members,
             read_settings,
@@ -215,7 +218,7 @@ impl Engine {
             }
             if self.paused_until.is_none() && !is_ahead {
                 self.give_up_on_owners();
-                self.cluster.settle_up_to(SHARES_PER_TURN);
+                self.settle_timed(SHARES_PER_TURN);
             }
             self.finish_turn()?;
             if stopping {
@@ -262,6 +265,7 @@ impl Engine {
         if !self.term.is_current() {
             return Ok(());
         }
+        let began = Instant::now();
         let committed = self.store.commit(&Commit {
             jobs: &outbox.jobs,
             steps: &outbox.steps,
@@ -286,12 +290,13 @@ impl Engine {
             _ if !self.term.is_current() => return Ok(()),
             Ok(()) => {
                 self.receipts.clear();
+                self.count_commit(&outbox, began);
                 self.perform(&mut outbox);
                 answers.into_iter().for_each(|answer| self.send_answer(answer));
             }
             Err(error) => self.roll_back(&error, answers)?,
         }
-        queries.into_iter().for_each(|query| self.answer_query(query));
+        queries.into_iter().for_each(|query| self.answer_timed(query));
         self.samplings.finish_due(self.now);
         Ok(())
     }

@@ -19,6 +19,7 @@ mod liveness;
 mod mail;
 mod members;
 mod muster;
+mod meter;
 mod office;
 mod orders;
 mod payloads;
@@ -32,6 +33,7 @@ mod screening;
 mod server;
 mod tasks;
 mod term;
+mod tokens;
 mod traffic;
 mod vouching;
 mod waiting_steps;
@@ -54,6 +56,8 @@ pub struct Config {
     /// Where agents connect.
     pub listen: Address,
     pub read_settings: ReadSettings,
+    /// Told when this controller begins to lead, and when it stops.
+    pub on_leading: Box<dyn Fn(bool) -> std::io::Result<()> + Send + Sync>,
 }
 
 /// A database, which other controllers may use too.

@@ -62,6 +62,8 @@ impl Engine {
                     estimates.map(|(&id, estimate)| (id, estimate.clone())).collect(),
                 ))
             }
+            Request::Statistics(request) => self.statistics(caller, request),
+            Request::Token(request) => self.answer_about_tokens(session.key.link, caller, request),
             Request::Script(job) => self.script(caller, &job),
             Request::Explain(job) => self.explain(&job),
             Request::Route(step) => self.route(caller, self.present_key(step)),

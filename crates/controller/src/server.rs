@@ -218,6 +218,7 @@ impl Server {
         term: Term,
         open: impl FnOnce() -> Result<Store, drover_store::Error> + Send + 'static,
     ) -> Result<(), Error> {
+        (self.config.on_leading)(true)?;
         let is_cut = watch::Sender::new(false);
         let lead = Arc::new(Lead { term: term.clone(), inbox: Inbox::default(), is_cut });
         self.office.post.send_modify(|post| post.lead = Some(Arc::clone(&lead)));
@@ -256,6 +257,7 @@ impl Server {
         lead.is_cut.send_replace(true);
         self.door_interruption.notify_waiters();
         lead.inbox.send(Input::Stop);
+        (self.config.on_leading)(false)?;
         let ended = match ended {
             Some(ended) => ended,
             None => engine.await,

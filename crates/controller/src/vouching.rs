@@ -33,6 +33,7 @@ fn is_public(request: &Request) -> bool {
             | Request::Watch(_)
             | Request::Switch
             | Request::Estimates
+            | Request::Statistics(_)
     )
 }
 

@@ -30,7 +30,7 @@ pub fn controller(dir: &ClusterDir, number: u32) -> anyhow::Result<()> {
     let own = dir.clone();
     let settings = shape.settings(&files::configuration(dir))?;
     let common_door = (shape.controller_count() > 1).then(|| dir.door());
-    Ok(drover_controller::run(drover_controller::Config {
+    let config = drover_controller::Config {
         state_dir: dir.controller(),
         settings: with_checkpoints_in(dir, settings),
         door: if common_door.is_some() { dir.own_door(number) } else { dir.door() },
@@ -40,7 +40,9 @@ pub fn controller(dir: &ClusterDir, number: u32) -> anyhow::Result<()> {
             let settings = configuration::read_again(&own).map_err(|error| format!("{error:#}"))?;
             Ok(with_checkpoints_in(&own, settings))
         }),
-    })?)
+        on_leading: Box::new(|_| Ok(())),
+    };
+    Ok(drover_controller::run(crate::web::added_to(config, files::configuration(dir))?)?)
 }
 
 pub fn with_checkpoints_in(dir: &ClusterDir, mut settings: Settings) -> Settings {

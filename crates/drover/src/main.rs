@@ -15,6 +15,7 @@ mod status;
 mod store;
 mod switch;
 mod watch;
+mod web;
 mod why;
 
 use std::env::ArgsOs;
@@ -45,6 +46,9 @@ fn main() -> ExitCode {
     }
     if first == drover_node::switch::keeper::COMMAND {
         return drover_node::switch::keeper::main();
+    }
+    if first == drover_slurm::delegate::COMMAND {
+        return drover_slurm::delegate::main();
     }
     if let Some(main) = drover_node::checkpoint::hidden_command(&first) {
         return main();

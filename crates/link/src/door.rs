@@ -131,6 +131,16 @@ impl<D: Desk> Doorman<D> {
                 self.converse(connection, &allowance, user, call).await;
                 Ok(())
             }
+            // That user holds the daemon's own rights already.
+            Opening::CallFor(other, call) if user.uid == geteuid().as_raw() => {
+                self.converse(connection, &allowance, *other, call).await;
+                Ok(())
+            }
+            Opening::CallFor(..) => {
+                let detail = "only the daemon's own user may call in another's name";
+                let refusal = RefusalKind::PermissionDenied.because(detail);
+                connection.writer.send(&Reply::Refused(refusal)).await
+            }
             Opening::Attach(attach) => match self.route(user, &attach).await {
                 Ok(route) => {
                     relay::from_client(connection, Attach { step: route.step, ..attach }, route)

@@ -24,6 +24,7 @@ mod sacctmgr;
 mod sampling;
 mod scancel;
 mod scontrol;
+mod sdiag;
 mod seff;
 mod selection;
 mod sinfo;
@@ -39,6 +40,7 @@ use std::process::ExitCode;
 
 use failure::Failure;
 use options::Documented;
+pub use sbatch::delegate;
 use sbcast::RECEIVER;
 
 /// The release of Slurm whose behaviour the commands follow. Tools choose their flags by it.
@@ -61,6 +63,7 @@ pub const COMMANDS: &[Command] = &[
     Command { name: "sbcast", main: sbcast::main, options: &sbcast::GRAMMAR },
     Command { name: "scancel", main: scancel::main, options: &scancel::GRAMMAR },
     Command { name: "scontrol", main: scontrol::main, options: &scontrol::GRAMMAR },
+    Command { name: "sdiag", main: sdiag::main, options: &sdiag::GRAMMAR },
     Command { name: "seff", main: seff::main, options: &seff::GRAMMAR },
     Command { name: "sinfo", main: sinfo::main, options: &sinfo::GRAMMAR },
     Command { name: "sprio", main: sprio::main, options: &sprio::GRAMMAR },

@@ -3,7 +3,10 @@
 
 pub use crate::output::{Clock, DurationStyle, Stdout, duration, with_stdout};
 pub use crate::records::node_state::NodeState;
-pub use crate::records::state::reason;
+pub use crate::records::job_facts::exit_code;
+pub use crate::records::state::{
+    ACTIVE as ACTIVE_STATES, EVERY as EVERY_STATE, parse_list as parse_states, reason,
+};
 pub use crate::request::queue::Stopped;
 pub use crate::request::{
     absolute, array, base_name, check_size, displayed, read_limited, set, submit_line,

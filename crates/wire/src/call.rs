@@ -156,6 +156,10 @@ pub enum Request {
     /// Answered as it says.
     #[n(28)]
     Watch(#[n(0)] Box<crate::watch::WatchRequest>),
+    #[n(30)]
+    Statistics(#[n(0)] crate::statistics::StatisticsRequest),
+    #[n(29)]
+    Token(#[n(0)] crate::token::TokenRequest),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -361,6 +365,13 @@ pub enum Reply {
     Estimates(#[n(0)] Vec<(JobId, drover_model::Estimate)>),
     #[n(28)]
     Changes(#[n(0)] Box<crate::watch::Changes>),
+    #[n(31)]
+    Statistics(#[n(0)] Box<crate::statistics::Statistics>),
+    #[n(29)]
+    Token(#[n(0)] String),
+    /// The uid that a token stands for.
+    #[n(30)]
+    Bearer(#[n(0)] u32),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

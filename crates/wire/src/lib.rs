@@ -13,9 +13,11 @@ pub mod lead;
 pub mod membership;
 pub mod sibling;
 pub mod socket;
+pub mod statistics;
 pub mod stream;
 pub mod task;
 pub mod watch;
+pub mod token;
 pub mod wide;
 
 use std::fmt;
@@ -36,6 +38,9 @@ pub enum Opening {
     /// Followed by [`stream::Down`] frames, and answered by [`stream::Up`] frames.
     #[n(1)]
     Attach(#[n(0)] stream::Attach),
+    /// A call in the name of this user, which a door takes only from its daemon's own user.
+    #[n(2)]
+    CallFor(#[n(0)] Box<drover_model::User>, #[n(1)] Box<call::Call>),
 }
 
 /// The first frame that a daemon sends to an agent.

@@ -9,7 +9,7 @@ use super::order::{Experience, FRONT};
 use super::outlook::Estimates;
 use super::pass::{Pass, Purpose};
 use super::request::openings;
-use super::{Plan, Portion, Rules, Shape, Start};
+use super::{Plan, Portion, Rules, SchedulerWork, Shape, Start};
 use crate::Cluster;
 use crate::job::JobTable;
 
@@ -28,6 +28,7 @@ pub struct Scheduler {
     /// While nodes are still coming back, a booking made on the others would be too late and a
     /// victim might be needless. Until then no job passes another, and none is preempted.
     pub(super) roll_call_ends: Option<Timestamp>,
+    work: SchedulerWork,
 }
 
 impl Scheduler {
@@ -36,6 +37,7 @@ impl Scheduler {
             decision: Plan::default(),
             is_stale: true,
             estimates: None,
+            work: SchedulerWork::default(),
             experience: Experience::default(),
             roll_call_ends: Some(now.plus_seconds(ROLL_CALL_SECONDS)),
             suspended: jobs.iter().filter(|job| awaits_room(job)).map(|job| job.id).collect(),
@@ -76,6 +78,8 @@ impl Cluster {
         // A start can release jobs that wait for it, so one pass may call for another.
         while std::mem::take(&mut self.scheduler.is_stale) {
             let mut plan = self.plan(shares);
+            self.scheduler.work.depth += plan.work.depth;
+            self.scheduler.work.backfilled += plan.work.backfilled;
             for start in std::mem::take(&mut plan.starts) {
                 self.carry_out(start);
             }
@@ -96,6 +100,12 @@ impl Cluster {
             }
             self.scheduler.decision = plan;
         }
+    }
+
+    /// Since it was last asked for, with the queue as it is now.
+    pub fn take_scheduler_work(&mut self) -> SchedulerWork {
+        let queue_length = self.jobs.indexes().queue.len() as u64;
+        SchedulerWork { queue_length, ..std::mem::take(&mut self.scheduler.work) }
     }
 
     fn plan(&mut self, shares: usize) -> Plan {

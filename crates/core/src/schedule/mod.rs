@@ -37,6 +37,7 @@ pub(crate) use gpus::{GpuNeed, GpuStock, stock_of};
 pub(crate) use impossible::why_impossible;
 pub use offer::{Occupants, Offer};
 pub use place::Portion;
+pub use plan::SchedulerWork;
 use plan::{Plan, Start};
 pub(crate) use shape::check_counts;
 pub use shape::{Rules, Shape};

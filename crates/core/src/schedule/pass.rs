@@ -105,6 +105,7 @@ impl<'a> Pass<'a> {
         let mut behind: Vec<(Candidate<'a>, Request<'a>)> = Vec::new();
         let mut looked_at_without_room = 0;
         for candidate in queue.candidates.take_while(is_ahead) {
+            self.plan.work.depth += 1;
             if behind.last().is_some_and(|(last, _)| last.standing != candidate.standing) {
                 self.backfill(std::mem::take(&mut behind));
             }
@@ -174,7 +175,7 @@ impl<'a> Pass<'a> {
         if self.plan.is_congested {
             order.sort_by_key(|&place| (place >= FRONT, behind[place].0.backfill_rank));
         }
-        let mut limited = HashSet::new();
+        let (mut limited, started_in_order) = (HashSet::new(), self.plan.starts.len());
         // A save costs something, so a gap goes first to the jobs that end within it.
         for shortening in [Shortening::AsAsked, Shortening::ToAnyGap] {
             let mut last_failed: Option<&Job> = None;
@@ -196,6 +197,7 @@ impl<'a> Pass<'a> {
                 }
             }
         }
+        self.plan.work.backfilled += (self.plan.starts.len() - started_in_order) as u64;
         behind.retain(|(_, own)| self.tasks_left(own.job) > 0 && !limited.contains(&own.job.id));
         for (_, request) in &behind {
             if self.is_exhausted()

@@ -27,6 +27,17 @@ pub struct Plan {
     pub is_partial: bool,
     /// The pass stopped early because no CPU is to be had, and no job can preempt.
     pub is_saturated: bool,
+    pub work: SchedulerWork,
+}
+
+/// What passes have done, for the statistics.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct SchedulerWork {
+    /// Jobs looked at.
+    pub depth: u64,
+    /// Jobs started ahead of one that waits.
+    pub backfilled: u64,
+    pub queue_length: u64,
 }
 
 pub struct Start {

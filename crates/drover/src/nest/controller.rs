@@ -54,6 +54,7 @@ pub fn serve(options: &Options) -> Result<()> {
         door: dir.door(),
         listen: Address::Tcp(Endpoint { host: host_name(), port: 0, peer: Identity::controller() }),
         read_settings: std::sync::Arc::new(move || Ok(open.clone())),
+        on_leading: Box::new(|_| Ok(())),
     });
     files::remove_if_present(&dir.door())?;
     if options.temporary && getppid() != nest {

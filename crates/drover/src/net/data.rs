@@ -1,13 +1,12 @@
 //! Gathering what is known of a job's traffic, and adding it up.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fmt;
-use std::net::IpAddr;
 
 use anyhow::bail;
-use drover_client::{Client, Error, JobWithSteps};
+pub use drover_client::Remote;
+use drover_client::{Client, JobWithSteps, traffic_matrix};
 use drover_model::{
-    Channel, Flow, Job, JobFilter, JobRef, NodeName, RunId, StepId, StepKey, Timestamp, Traffic,
+    Channel, Flow, Job, JobFilter, JobRef, NodeName, StepId, StepKey, Timestamp, Traffic,
     TrafficDetail, TrafficPoint, hostlist,
 };
 use drover_wire::call::{History, Reply, Request};
@@ -23,25 +22,6 @@ pub struct JobTraffic {
     pub parts: Vec<TrafficDetail>,
 }
 
-/// The far end of a node's traffic.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Remote {
-    Node(NodeName),
-    Address(IpAddr),
-    /// There was no room to count it by peer.
-    Unsplit,
-}
-
-impl fmt::Display for Remote {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Node(node) => node.fmt(f),
-            Self::Address(address) => address.fmt(f),
-            Self::Unsplit => f.write_str("(unsplit)"),
-        }
-    }
-}
-
 fn find(client: &Client, reference: &JobRef) -> anyhow::Result<JobWithSteps> {
     let history = History { from: None, until: None, all_attempts: false };
     let mut found = client.list(JobFilter::job(reference.clone()), Some(history), true)?;
@@ -51,18 +31,6 @@ fn find(client: &Client, reference: &JobRef) -> anyhow::Result<JobWithSteps> {
         (Some(entry), false) => {
             let example = found.first().unwrap_or(&entry).job.reference();
             bail!("{reference} is several tasks of an array; name one, such as {example}")
-        }
-    }
-}
-
-fn details(client: &Client, run: RunId) -> Result<Vec<TrafficDetail>, Error> {
-    let mut details: Vec<TrafficDetail> = Vec::new();
-    loop {
-        let after = details.last().map(|last| (last.step.step, last.node.clone()));
-        match client.call(Request::Traffic { run, after })? {
-            Reply::Traffic(page) if page.is_empty() => return Ok(details),
-            Reply::Traffic(page) => details.extend(page),
-            _ => return Err(Error::UnexpectedReply),
         }
     }
 }
@@ -91,7 +59,7 @@ impl JobTraffic {
         }
         let place = |detail: TrafficDetail| ((detail.step, detail.node.clone()), detail);
         let mut details: HashMap<(StepKey, NodeName), _> =
-            details(client, run)?.into_iter().map(place).collect();
+            client.traffic(run)?.into_iter().map(place).collect();
         steps.retain(|one| step.is_none_or(|wanted| wanted == one.key.step));
         let (started, ending) = match steps.first().filter(|_| step.is_some()) {
             Some(step) => (step.started, step.ending.as_ref()),
@@ -136,25 +104,7 @@ impl JobTraffic {
 
     /// What each node sent to and received from each peer. It adds up to the job's total.
     pub fn matrix(&self) -> BTreeMap<(&NodeName, Remote), Flow> {
-        let mut matrix = BTreeMap::<_, Flow>::new();
-        for part in &self.parts {
-            let mut add = |remote, flow: Flow| {
-                if !flow.is_zero() {
-                    let cell = matrix.entry((&part.node, remote)).or_default();
-                    *cell = cell.plus(flow);
-                }
-            };
-            let mut rest = part.totals.of(Channel::Network).unwrap_or_default();
-            for peer in &part.peers {
-                add(
-                    peer.node.clone().map_or(Remote::Address(peer.address), Remote::Node),
-                    peer.flow,
-                );
-                rest = rest.minus(peer.flow);
-            }
-            add(Remote::Unsplit, rest);
-        }
-        matrix
+        traffic_matrix(&self.parts)
     }
 
     /// The nodes on which some step's own traffic was not counted.

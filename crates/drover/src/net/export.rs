@@ -6,7 +6,7 @@ use drover_model::{Channel, Flow, Traffic, TrafficDetail};
 use serde_json::{Map, Value, json};
 
 use super::Table;
-use super::data::{JobTraffic, Remote};
+use super::data::JobTraffic;
 
 const COUNTS: [&str; 4] = ["sent_bytes", "sent_packets", "received_bytes", "received_packets"];
 
@@ -49,12 +49,7 @@ fn part(part: &TrafficDetail) -> Value {
 pub fn json(traffic: &JobTraffic) -> Value {
     let total = |channel| traffic.total(channel).map(|flow| with_flow(json!({}), flow));
     let matrix = traffic.matrix().into_iter().map(|((node, remote), flow)| {
-        let kind = match remote {
-            Remote::Node(_) => "node",
-            Remote::Address(_) => "address",
-            Remote::Unsplit => "unsplit",
-        };
-        with_flow(json!({"node": &**node, "peer": remote.to_string(), "kind": kind}), flow)
+        with_flow(json!({"node": &**node, "peer": remote.to_string(), "kind": remote.kind()}), flow)
     });
     json!({
         "job": traffic.name(),

@@ -32,14 +32,17 @@ pub fn controller(site: Site) -> Result<()> {
     rustix::process::umask(Mode::from_raw_mode(0o077));
     let loopback = HostAndPort { host: Ipv4Addr::LOCALHOST.to_string(), port: CONTROLLER_PORT };
     let endpoint = controller_at(site.host.controller.clone().unwrap_or(loopback));
-    Ok(drover_controller::run(drover_controller::Config {
+    let file = site.file().to_owned();
+    let config = drover_controller::Config {
         state_dir: site.store(),
         sharing: database.map(|database| Sharing { database, common_door: None }),
         settings: site.settings.clone(),
         door,
         listen: Address::Tcp(endpoint),
         read_settings: Arc::new(move || site.settings_now().map_err(|error| format!("{error:#}"))),
-    })?)
+        on_leading: Box::new(|_| Ok(())),
+    };
+    Ok(drover_controller::run(crate::web::added_to(config, file)?)?)
 }
 
 pub fn agent(site: &Site) -> Result<()> {

@@ -44,8 +44,12 @@ impl Site {
         Ok(Self { file: file.map(std::path::absolute).transpose()?, host, settings })
     }
 
+    pub fn file(&self) -> &Path {
+        self.file.as_deref().unwrap_or(Path::new(site::CONFIGURATION))
+    }
+
     pub fn settings_now(&self) -> Result<Settings> {
-        let path = self.file.as_deref().unwrap_or(Path::new(site::CONFIGURATION));
+        let path = self.file();
         // A file that is gone for a moment must not put a cluster back to the defaults.
         let text = files::read_configuration(path)?;
         Config::parse_again(&text, &self.host).with_context(|| shown(path).to_string())

@@ -35,6 +35,7 @@ mod querying;
 mod reload;
 mod reservations;
 mod resources;
+mod rest;
 mod scale;
 mod scheduling;
 mod site_scripts;

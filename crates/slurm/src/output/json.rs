@@ -79,6 +79,22 @@ pub fn write_document(
         write!(out, "{separator}\n    {}", indented(&record, "\n    "))?;
         separator = ",";
     }
+    write!(out, "\n  ]")?;
+    write_trailer(out, context)
+}
+
+/// Writes `{"NAME": OBJECT, "meta": ...}`.
+pub fn write_object(
+    out: &mut impl Write,
+    name: &str,
+    object: &Json,
+    context: &Context,
+) -> io::Result<()> {
+    write!(out, "{{\n  \"{name}\": {}", indented(object, "\n  "))?;
+    write_trailer(out, context)
+}
+
+fn write_trailer(out: &mut impl Write, context: &Context) -> io::Result<()> {
     let release = crate::SLURM_VERSION;
     let mut parts = release.split('.');
     let meta = json!({
@@ -90,7 +106,7 @@ pub fn write_document(
         },
         "drover": {"version": env!("CARGO_PKG_VERSION")},
     });
-    writeln!(out, "\n  ],\n  \"last_update\": {},", number(Some(context.now.seconds())))?;
+    writeln!(out, ",\n  \"last_update\": {},", number(Some(context.now.seconds())))?;
     writeln!(
         out,
         "  \"meta\": {},\n  \"errors\": [],\n  \"warnings\": []\n}}",

@@ -22,7 +22,7 @@ pub fn short_name(code: StateCode) -> &'static str {
 
 pub const ACTIVE: &[StateCode] = EVERY.split_at(4).0;
 
-const EVERY: &[StateCode] = &[
+pub const EVERY: &[StateCode] = &[
     StateCode::Pending,
     StateCode::Running,
     StateCode::Suspended,

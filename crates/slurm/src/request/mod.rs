@@ -8,6 +8,7 @@ mod job_options;
 mod placement;
 pub mod queue;
 mod resource_options;
+mod surroundings;
 mod unsupported;
 
 use std::ffi::OsString;
@@ -27,6 +28,7 @@ pub use context::check_size;
 pub use export::Export;
 pub use gpu_options::drop_inherited_counts;
 pub use job_options::{array, licences, reservation, switch};
+pub use surroundings::{open_named, submit_from_afar};
 
 /// The status with which Slurm's submitting commands refuse an option.
 pub const MISUSE_STATUS: u8 = 255;
@@ -55,7 +57,7 @@ pub struct Request<Own> {
     verbose: bool,
     clusters: Vec<String>,
     /// None passes on every resource limit.
-    propagate: Option<Vec<u32>>,
+    pub propagate: Option<Vec<u32>>,
     /// Each option's last use.
     given: Vec<Use>,
 }
@@ -96,7 +98,7 @@ impl<Own: Default + 'static> Request<Own> {
                 report::note(format!("{name}{value}{origin}"));
             }
         }
-        let here = std::env::current_dir().map_err(|error| {
+        let here = surroundings::current_directory().map_err(|error| {
             Failure::new(format!("cannot tell the current directory ({error}); cd to another"))
         })?;
         let spec = &mut request.spec;
@@ -132,6 +134,11 @@ impl<Own> Request<Own> {
 
     pub fn connect(&self) -> Result<Client, Failure> {
         let client = Client::discover()?;
+        self.check_against(&client).map(|()| client)
+    }
+
+    /// The options that only the cluster can give a meaning.
+    pub fn check_against(&self, client: &Client) -> Result<(), Failure> {
         if self.names_cluster() {
             let here = client.cluster()?.settings.cluster_name;
             if !self.clusters.iter().any(|name| *name == here || name == "all") {
@@ -149,7 +156,7 @@ impl<Own> Request<Own> {
                 report::warning(format!("--switches waits at most {} seconds here", tree.max_wait));
             }
         }
-        Ok(client)
+        Ok(())
     }
 
     /// Every node needs a task, so more nodes than tasks become fewer.

@@ -1,7 +1,6 @@
 //! Which nodes get which ranks: node lists, host files and `--distribution`.
 
 use std::collections::HashSet;
-use std::fs::File;
 
 use drover_model::{
     Bytes, Distribution, NodeCount, NodeDistribution, NodeName, SocketDistribution, hostlist,
@@ -22,7 +21,7 @@ pub fn nodes(value: Value<'_>) -> Result<Vec<NodeName>, Invalid> {
 }
 
 pub fn host_file(path: &Bytes) -> Result<Vec<NodeName>, Invalid> {
-    let bytes = read_limited(File::open(path.as_path())?, limits::SCRIPT_BYTES)?;
+    let bytes = read_limited(super::open_named(path.as_path())?, limits::SCRIPT_BYTES)?;
     let text = String::from_utf8(text_file::clean(bytes)).map_err(|_| "it is not UTF-8 text")?;
     let lines: Vec<&str> = text.lines().filter_map(|line| line.split('#').next()).collect();
     match repeated_hosts(&lines.join("\n"))? {

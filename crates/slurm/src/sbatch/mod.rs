@@ -8,6 +8,7 @@ pub(crate) mod directives;
 pub(crate) mod options;
 pub(crate) mod pbs;
 pub(crate) mod script;
+pub mod delegate;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -18,7 +19,7 @@ use drover_model::{Bytes, JobKind, Payload, Program, Shared};
 use drover_wire::call::{self, Reply, Submission};
 
 use crate::failure::Failure;
-use crate::options::Parsed;
+use crate::options::{Given, Parsed};
 use crate::report;
 use crate::request::{self, queue};
 pub(crate) use options::GRAMMAR;
@@ -76,11 +77,21 @@ fn prepare(arguments: Vec<OsString>) -> Result<(Request, Submission), Failure> {
         }
         (None, path) => Script::read(path)?,
     };
-    let found =
-        if wrapped.is_some() { Default::default() } else { directives::find(&script.text)? };
+    let mut request = interpret(&script, wrapped.is_some(), &typed, submit_line)?;
+    let submission = assemble(&mut request, script, words.get(1..).unwrap_or_default().to_vec())?;
+    Ok((request, submission))
+}
+
+fn interpret(
+    script: &Script,
+    is_wrapped: bool,
+    typed: &[Given<Request>],
+    submit_line: Bytes,
+) -> Result<Request, Failure> {
+    let found = if is_wrapped { Default::default() } else { directives::find(&script.text)? };
     let written = directives::parse(&GRAMMAR, &found.words)?;
     let variables = GRAMMAR.given_by_variables();
-    let mut given = written.iter().chain(&variables).chain(&typed);
+    let mut given = written.iter().chain(&variables).chain(typed);
     let translated = match given.any(|given| given.option.name() == "--ignore-pbs") {
         true => Vec::new(),
         false => found
@@ -91,14 +102,20 @@ fn prepare(arguments: Vec<OsString>) -> Result<(Request, Submission), Failure> {
                 failure
             })?,
     };
-    let layers = [&written[..], &translated, &variables, &typed];
-    let mut request = Request::read(&GRAMMAR, &layers, submit_line)?;
+    let layers = [&written[..], &translated, &variables, typed];
+    let request = Request::read(&GRAMMAR, &layers, submit_line)?;
     found.warnings().iter().for_each(report::warning);
+    Ok(request)
+}
 
-    let arguments = words.get(1..).unwrap_or_default().to_vec();
+fn assemble(
+    request: &mut Request,
+    script: Script,
+    arguments: Vec<Bytes>,
+) -> Result<Submission, Failure> {
     request::check_size("command line", &arguments)?;
     request.login_environment |= request.export.wants_login();
-    let mut context = request.process_context(&environment(&request))?;
+    let mut context = request.process_context(&environment(request))?;
     context.umask = request.own.umask.unwrap_or(context.umask);
     let mut submission = request.submission(JobKind::Batch, script.name);
     submission.spec.checkpoint = request.own.checkpoint.spec()?;
@@ -111,7 +128,7 @@ fn prepare(arguments: Vec<OsString>) -> Result<(Request, Submission), Failure> {
     let program = Program::Script { text: script.text.into(), arguments };
     submission.payload =
         Some(Payload { program: Shared::new(program), context: Shared::new(context) });
-    Ok((request, submission))
+    Ok(submission)
 }
 
 fn environment(request: &Request) -> Environment {

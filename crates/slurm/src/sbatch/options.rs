@@ -1,7 +1,5 @@
 //! The options that only `sbatch` has, and its whole table.
 
-use std::fs::File;
-
 use drover_model::environment::Environment;
 use drover_model::{ArraySpec, Bytes, limits};
 
@@ -100,7 +98,8 @@ fn variables_in(source: Value<'_>) -> Result<Environment, Invalid> {
         Ok(descriptor) => format!("/dev/fd/{descriptor}").into(),
         Err(_) => source.bytes(),
     };
-    let bytes = request::read_limited(File::open(path.as_path())?, limits::ENVIRONMENT_BYTES)?;
+    let bytes =
+        request::read_limited(request::open_named(path.as_path())?, limits::ENVIRONMENT_BYTES)?;
     let entries = bytes.split(|&byte| byte == 0).filter(|entry| !entry.trim_ascii().is_empty());
     let entries: Vec<Bytes> = entries.map(Bytes::from).collect();
     match entries.iter().position(|entry| !entry.contains(&b'=')) {

@@ -23,12 +23,16 @@ impl Script {
         Self { text: text.concat(), path: None, name: "wrap".into() }
     }
 
+    pub fn unnamed(bytes: Vec<u8>) -> Result<Self, Failure> {
+        Ok(Self { text: checked(bytes)?, path: None, name: "sbatch".into() })
+    }
+
     /// From stdin if there is no name. A name that is not in this directory is looked for on `PATH`.
     pub fn read(name: Option<&Bytes>) -> Result<Self, Failure> {
         let Some(name) = name else {
             let bytes = request::read_limited(io::stdin().lock(), limits::SCRIPT_BYTES)
                 .map_err(|error| Failure::new(format!("Unable to read the script: {error}")))?;
-            return Ok(Self { text: checked(bytes)?, path: None, name: "sbatch".into() });
+            return Self::unnamed(bytes);
         };
         let elsewhere = (!name.as_path().exists()).then(|| request::find_on_path(name)).flatten();
         let path = elsewhere.unwrap_or_else(|| name.as_path().to_owned());

@@ -9,6 +9,7 @@ mod prompt;
 mod reserve;
 mod show;
 mod show_reserved;
+mod token;
 mod topology;
 mod traffic;
 mod update;
@@ -47,7 +48,8 @@ pub(crate) const GRAMMAR: Grammar<Session> = Grammar::new(
      show config, show hostnames|hostlist|hostlistsorted [LIST], update JobId=ID|NodeName=NODES|PartitionName=NAME \
      KEY=VALUE..., create|update|delete ReservationName=NAME [KEY=VALUE...], hold, uhold, release, requeue, requeuehold, suspend, resume and top JOBS, notify JOB TEXT, \
      checkpoint able|disable|enable|create|vacate|restart|requeue|error|complete JOB[.STEP] [KEY=VALUE...], \
-     write batch_script JOB [FILE], wait_job JOB, listpids [JOB[.STEP] [NODE]], pidinfo PID, completing, reconfigure, ping and \
+     write batch_script JOB [FILE], wait_job JOB, listpids [JOB[.STEP] [NODE]], pidinfo PID, completing, \
+     token [lifespan=SECONDS] [username=USER], token revoke [username=USER], reconfigure, ping and \
      version. They may be shortened, and with none given they are read from standard input.",
     &[Section { title: "Options", options: OPTIONS }],
 );
@@ -93,6 +95,7 @@ const COMMANDS: &[(&str, usize, Command)] = &[
     ("listpids", 1, processes::list),
     ("pidinfo", 3, processes::owner),
     ("reconfigure", 3, config::reload),
+    ("token", 3, token::run),
     ("ping", 3, config::ping),
     ("version", 4, |_, _, _| answer("--version")),
     ("help", 2, |_, _, _| answer("--help")),
@@ -116,7 +119,6 @@ const REFUSED: &[(&str, &str)] = &[
         "drain the node with `scontrol update`, and then restart it yourself",
     ),
     ("setdebug setdebugflags schedloglevel", "the daemons' log level is set when they start"),
-    ("token", "commands are identified by their user, with no token"),
     (
         "cluster fsdampeningfactor errnumstr getaddrs listjobs liststeps",
         "`scontrol --help` lists the commands",
