@@ -126,6 +126,15 @@ enum Command {
     Store(store::Action<AnyPlace>),
     /// Run a log of jobs through the scheduler, to try a policy
     Replay(crate::replay::Options),
+    /// Print a Slurm cluster's configuration as Drover's, and list what could not be carried over
+    Import {
+        /// slurm.conf, or its directory; gres.conf, topology.conf and cgroup.conf are read beside it
+        #[arg(value_name = "SLURM_CONF")]
+        file: PathBuf,
+    },
+    /// Make completions, manual pages or reference pages
+    #[command(subcommand)]
+    Generate(crate::generate::Product),
     /// Say what this machine can and cannot do, and the remedy
     Doctor(HostFile),
     /// Run a cluster's controller in the foreground
@@ -319,6 +328,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Switch { place, json } => switch::print(&place.client()?, json)?,
         Command::Store(action) => store::run(action, AnyPlace::cluster)?,
         Command::Replay(options) => crate::replay::run(&options)?,
+        Command::Import { file } => crate::import::run(&file)?,
+        Command::Generate(product) => crate::generate::run(&Cli::command(), product)?,
         Command::Why { place, job } => why::print(&place.client()?, job)?,
         Command::Top { place, options } => watch::top::run(&place.client()?, &options)?,
         Command::Logs { place, options } => return watch::logs::run(&place.client()?, &options),

@@ -5,6 +5,8 @@ mod checkpoints;
 mod cli;
 mod daemon;
 mod doctor;
+mod generate;
+mod import;
 mod local;
 mod nest;
 mod net;

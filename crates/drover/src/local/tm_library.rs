@@ -21,7 +21,9 @@ pub fn lay_out(commands: &Path, program: &Path, serves_users: bool) -> Result<()
     files::publish(&include.join("tm.h"), HEADER)?;
     let beside = program.with_file_name(BUILT_LIBRARY);
     let installed = program.with_file_name("../lib").join(BUILT_LIBRARY);
-    let built = [&beside, &installed].into_iter().find_map(|path| path.canonicalize().ok());
+    // Where `ldconfig` does not look, for it would link the library in place of a real Torque's.
+    let packaged = program.with_file_name("../lib/drover/lib").join(BUILT_LIBRARY);
+    let built = [&beside, &installed, &packaged].into_iter().find_map(|at| at.canonicalize().ok());
     let library = lib.join(LIBRARY);
     match built {
         Some(built) if serves_users && files::barrier_to_users(&built).is_some() => {

@@ -1,4 +1,5 @@
-//! The cgroups that this process was started in. Nothing is made or changed outside them.
+//! The cgroups that this process was started in, or was given for its jobs. Nothing is made or
+//! changed outside them.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -14,13 +15,23 @@ use super::cgroups::{number, read, write};
 /// The leaf that Drover's daemons move to when their origin has to be free of processes.
 const DAEMONS: &str = "drover-daemons";
 
+/// Names a delegated unit of systemd, in the same slice as ours, whose cgroup takes the jobs.
+/// Before version 254 systemd cannot start a unit again while jobs with limits are beneath it.
+const JOBS_UNIT: &str = "DROVER_JOBS_UNIT";
+
 pub fn unified() -> Option<PathBuf> {
     let mut path = locate(None)?;
     // Another agent of the same `drover up` may have moved us already.
     if path.ends_with(DAEMONS) {
         path.pop();
     }
-    Some(path)
+    let given = std::env::var_os(JOBS_UNIT).map(|unit| path.with_file_name(unit));
+    Some(given.filter(|given| given.join("cgroup.type").exists()).unwrap_or(path))
+}
+
+/// Its one process is there only to keep it.
+fn is_jobs_unit(cgroup: &Path) -> bool {
+    std::env::var_os(JOBS_UNIT).is_some_and(|unit| cgroup.file_name() == Some(&unit))
 }
 
 pub fn legacy(controller: &str) -> Option<PathBuf> {
@@ -114,7 +125,8 @@ fn only_our_processes(cgroup: &Path) -> Option<Vec<String>> {
     };
     // One that has just exited is no stranger.
     let pids = pids.lines().filter(is_present);
-    pids.map(|pid| (program(pid) == Some(ours)).then(|| pid.to_owned())).collect()
+    pids.map(|pid| (program(pid) == Some(ours) || is_jobs_unit(cgroup)).then(|| pid.to_owned()))
+        .collect()
 }
 
 /// The tightest memory limit on this process.
