@@ -48,14 +48,14 @@ impl Node {
     /// The controller ends such a drain whenever the node connects.
     pub(super) fn report_full_spool(&self) {
         if self.spool_trouble.is_some() {
-            self.report(Report::Spool(self.spool_trouble.clone()));
+            self.send_report(Report::Spool(self.spool_trouble.clone()));
         }
     }
 
     pub(super) fn look_for_room(&mut self) {
         if self.spool_trouble.is_some() && self.try_spool().is_ok() {
             self.spool_trouble = None;
-            self.report(Report::Spool(None));
+            self.send_report(Report::Spool(None));
         }
     }
 
