@@ -53,6 +53,11 @@ impl Lease {
         self.end.unwrap_or(LeaseEnd::after(0, 0))
     }
 
+    /// None while there is none, or it is lifted.
+    pub fn left(&self, clock: u64) -> Option<Duration> {
+        self.end?.left(clock)
+    }
+
     pub fn heartbeat(&self, clock: u64) -> Heartbeat {
         let lapsed_millis = self.end.map_or(0, |end| clock.saturating_sub(end.0));
         Heartbeat { clock, holds: self.holds, lapsed_millis }

@@ -63,7 +63,7 @@ impl Node {
 
     /// One that somebody has stopped would not freeze its step, which may then run twice.
     fn wake_supervisors_if_lease_ends(&self) {
-        let left = self.lease.end.and_then(LeaseEnd::left);
+        let left = self.lease.held.left(lease::clock());
         if left.is_some_and(|left| left <= self.lease.interval) {
             self.pool.wake_all();
         }
