@@ -25,8 +25,8 @@ impl Engine {
     }
 
     pub fn is_silent_beyond_lease(&self, node: &NodeName) -> bool {
-        let since = self.liveness.heard.get(node).unwrap_or(&self.liveness.listening_since);
-        since.elapsed() > Duration::from_secs(self.cluster.settings().lease.into())
+        let lease = Duration::from_secs(self.cluster.settings().lease.into());
+        self.liveness.0.of(node, Instant::now()) > lease
     }
 
     /// Closes connections that have gone quiet, and gives up the nodes whose leases are over.

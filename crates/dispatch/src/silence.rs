@@ -37,6 +37,10 @@ impl Silence {
         self.heard.insert(node.clone(), now);
     }
 
+    pub fn of(&self, node: &NodeName, now: Instant) -> Duration {
+        now - *self.heard.get(node).unwrap_or(&self.listening_since)
+    }
+
     pub fn time_to_check(&self, cluster: &Cluster, now: Instant) -> Duration {
         heartbeat_interval(cluster).saturating_sub(now - self.last_check)
     }
@@ -53,7 +57,7 @@ impl Silence {
         }
         self.last_check = now;
         for (node, seconds) in cluster.leases() {
-            let silence = now - *self.heard.get(node).unwrap_or(&self.listening_since);
+            let silence = self.of(node, now);
             let lease = Duration::from_secs(seconds.into());
             if silence > lease / HEARTBEATS_PER_LEASE * HEARTBEATS_MISSED {
                 overdue.quiet.push(node.clone());
