@@ -2,23 +2,25 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
 use drover_client::{Client, Error};
 use drover_model::{
-    CheckpointOperation, Job, JobFilter, JobRef, NodeChange, NodeName, RefusalKind, SaveMethod,
-    SaveSequel, hostlist,
+    CheckpointOperation, Job, JobFilter, JobRef, NodeChange, RefusalKind, SaveMethod, SaveSequel,
+    hostlist,
 };
 use drover_wire::call::Request;
 use drover_wire::checkpoint::CheckpointStatus;
 use serde_json::json;
 
+use crate::operands::{job_reference, named_nodes};
 use crate::output::{self, note};
-use crate::why::moment;
+use crate::words::moment;
 
 #[derive(Args)]
 pub struct MigrateOptions {
     /// A job that was submitted with --checkpoint or --checkpoint-signal
+    #[arg(value_parser = job_reference)]
     job: JobRef,
     /// The job's new --nodelist [default: any nodes but those it has]
     #[arg(long, value_name = "NODES")]
@@ -39,6 +41,8 @@ pub struct DrainOptions {
 
 #[derive(Args)]
 pub struct ListOptions {
+    /// A job, or a task of an array: 12 or 12_3
+    #[arg(value_parser = job_reference)]
     job: JobRef,
     /// Remove this checkpoint of a job that is not running. It then restarts from the one before,
     /// or afresh if there is none
@@ -47,14 +51,6 @@ pub struct ListOptions {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-}
-
-fn named_nodes(list: &str) -> Result<Vec<NodeName>> {
-    let nodes = hostlist::expand(list)?;
-    if nodes.is_empty() {
-        bail!("the list names no node; write one such as n[1-4]");
-    }
-    Ok(nodes)
 }
 
 pub fn migrate(client: &Client, MigrateOptions { job, to }: &MigrateOptions) -> Result<()> {

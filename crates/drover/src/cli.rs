@@ -2,20 +2,17 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use anyhow::{Context, bail};
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
-use drover_client::{Client, ClusterDir, Target};
+use anyhow::bail;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use drover_model::JobRef;
 
-use crate::output::{note, shown};
-use crate::site::Site;
-use crate::{checkpoints, daemon, doctor, local, nest, net, site, status, store, switch, watch, why};
-
-/// For a controller that has just been started to show itself, and then to serve.
-const LAUNCH_TIME: Duration = Duration::from_secs(3);
-const OPENING_TIME: Duration = Duration::from_secs(30);
+use crate::operands::job_reference;
+use crate::output::note;
+use crate::place::{AnyPlace, HostFile, Place};
+use crate::{
+    checkpoints, daemon, doctor, local, nest, net, site, status, store, switch, watch, why,
+};
 
 /// A workload manager for Linux clusters that runs Slurm's job scripts
 #[derive(Parser)]
@@ -55,6 +52,7 @@ enum Command {
         #[command(flatten)]
         place: Place,
         /// A job, an array or some of its tasks: 12, 12_3 or 12_[3-5]
+        #[arg(value_parser = job_reference)]
         job: JobRef,
     },
     /// Watch the nodes, the jobs and the queue, live
@@ -191,112 +189,6 @@ enum Command {
     },
 }
 
-#[derive(Args)]
-struct HostFile {
-    /// This host's configuration, in a cluster of hosts [default: /etc/drover/drover.toml]
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-}
-
-impl HostFile {
-    fn site(&self) -> anyhow::Result<Site> {
-        Site::read(self.config.as_deref())
-    }
-
-    fn target(&self) -> anyhow::Result<Target> {
-        Ok(match self.config {
-            Some(_) => Target::Socket(self.site()?.door()),
-            None => Target::of_this_process()?,
-        })
-    }
-
-    /// A script may ask in the instant after it has started the controller, whose door appears as
-    /// a link first and opens once the store has been read.
-    fn client(&self) -> anyhow::Result<Client> {
-        let door = || self.target().map(|target| target.socket());
-        let is_opening = || door().is_ok_and(|door| door.is_symlink() && !door.exists());
-        local::within(LAUNCH_TIME, || is_opening() || door().map_or(true, |door| door.exists()));
-        local::within(OPENING_TIME, || !is_opening());
-        Ok(Client::at(door()?))
-    }
-
-    /// None if commands here go to a private cluster.
-    fn site_door(&self) -> anyhow::Result<Option<PathBuf>> {
-        Ok(match self.target()? {
-            Target::Socket(door) if ClusterDir::around(&door).is_none() => Some(door),
-            _ => None,
-        })
-    }
-}
-
-/// A private cluster, or this host's part in a cluster of hosts.
-#[derive(Args)]
-#[command(group = clap::ArgGroup::new("place").args(["dir", "config"]))]
-struct AnyPlace {
-    #[command(flatten)]
-    private: Place,
-    #[command(flatten)]
-    host: HostFile,
-}
-
-impl AnyPlace {
-    /// It need not be running, or be there yet.
-    fn cluster(&self) -> anyhow::Result<store::Cluster> {
-        Ok(match self.site_door()? {
-            Some(_) => store::Cluster::OfHosts(Box::new(self.host.site()?)),
-            None => store::Cluster::Private(self.private.directory()?),
-        })
-    }
-
-    fn site_door(&self) -> anyhow::Result<Option<PathBuf>> {
-        if self.private.dir.is_some() { Ok(None) } else { self.host.site_door() }
-    }
-}
-
-#[derive(Args)]
-struct Place {
-    /// The cluster's directory [default: the cluster that `drover env` chose, or your personal one]
-    #[arg(long)]
-    dir: Option<PathBuf>,
-}
-
-impl Place {
-    /// Where a cluster is or is to be.
-    fn directory(&self) -> anyhow::Result<ClusterDir> {
-        let dir = match &self.dir {
-            Some(path) => ClusterDir::at(path),
-            None => match Target::of_this_process()? {
-                Target::Personal(dir) => dir,
-                Target::Socket(socket) => ClusterDir::around(&socket).with_context(|| {
-                    let socket = shown(&socket);
-                    format!("{socket} is no cluster of `drover up`; name a directory with --dir")
-                })?,
-            },
-        };
-        dir.resolved().with_context(|| format!("cannot find {}", shown(dir.path())))
-    }
-
-    /// A directory that the user typed must hold a cluster; the personal one need not, yet.
-    fn existing(&self) -> anyhow::Result<ClusterDir> {
-        let dir = self.directory()?;
-        if self.dir.is_some() && !dir.exists() {
-            bail!("there is no cluster in {}; make one with `drover up --dir`", shown(dir.path()));
-        }
-        Ok(dir)
-    }
-
-    fn client(&self) -> anyhow::Result<Client> {
-        Ok(if self.dir.is_some() { Client::at(self.socket()?) } else { Client::discover()? })
-    }
-
-    fn socket(&self) -> anyhow::Result<PathBuf> {
-        Ok(match self.dir {
-            Some(_) => self.existing()?.door(),
-            None => Target::of_this_process()?.socket(),
-        })
-    }
-}
-
 pub fn main() -> ExitCode {
     let names: Vec<&str> = drover_slurm::COMMANDS.iter().map(|command| command.name).collect();
     let slurm = format!("Slurm's commands, as `drover NAME` or a link:\n  {}", names.join(", "));
@@ -339,20 +231,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Migrate { place, options } => checkpoints::migrate(&place.client()?, &options)?,
         Command::Drain { place, options } => return checkpoints::drain(&place.client()?, &options),
         Command::Checkpoints { place, options } => checkpoints::list(&place.client()?, &options)?,
-        Command::Doctor(host) => {
-            doctor::take_agents_place()?;
-            // With no home there is no cluster to look at, but there is still a machine.
-            let door = if host.config.is_some() {
-                host.site_door()?
-            } else {
-                host.site_door().unwrap_or(None)
-            };
-            let site = host.site().ok();
-            let criu = site.as_ref().and_then(|site| site.host.criu.clone());
-            let Some(door) = door else { return doctor::print(Vec::new(), true, criu.as_deref()) };
-            let runs_jobs = site.as_ref().is_none_or(Site::runs_jobs);
-            return doctor::print(site::findings(&door, site), runs_jobs, criu.as_deref());
-        }
+        Command::Doctor(host) => return doctor::run(&host),
         Command::Controller { place, number } => match place.private.dir {
             Some(_) => daemon::controller(&place.private.existing()?, number.unwrap_or(1))?,
             None => site::controller(place.host.site()?)?,

@@ -1,4 +1,5 @@
-//! The controller and the agents, run in the foreground from a cluster's directory.
+//! The controller and the agents, run in the foreground from a cluster's directory, and what
+//! every kind of daemon needs as it starts.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -14,6 +15,7 @@ use drover_wire::Address;
 use rustix::fs::{FlockOperation, Mode, fcntl_lock};
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::{Builder, Runtime};
 use tracing_subscriber::filter::LevelFilter;
 
 use crate::local::{Shape, configuration, files, host};
@@ -101,6 +103,10 @@ pub fn lock(path: &Path, daemon: impl Display) -> anyhow::Result<File> {
 pub fn raise_descriptor_limit() -> anyhow::Result<()> {
     let open_files = getrlimit(Resource::Nofile);
     Ok(setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files })?)
+}
+
+pub fn runtime() -> std::io::Result<Runtime> {
+    Builder::new_current_thread().enable_all().build()
 }
 
 pub fn start_log() {

@@ -11,12 +11,29 @@ use rustix::fs::{Access, access};
 
 use crate::local::scope;
 use crate::output::{self, shown};
+use crate::place::HostFile;
+use crate::site::{self, Site};
 
 /// Set once this command has started again in a scope.
 const IN_SCOPE: &str = "DROVER_DOCTOR_IN_SCOPE";
 
+pub fn run(host: &HostFile) -> anyhow::Result<ExitCode> {
+    take_agents_place()?;
+    // With no home there is no cluster to look at, but there is still a machine.
+    let door = if host.is_given() { host.site_door()? } else { host.site_door().unwrap_or(None) };
+    let site = host.site().ok();
+    // What a machine can do for jobs does not matter on a login node, or the controller's host.
+    let runs_jobs = door.is_none() || site.as_ref().is_none_or(Site::runs_jobs);
+    let criu = site.as_ref().and_then(|site| site.host.criu.as_deref());
+    let mut findings = if runs_jobs { about_machine(criu) } else { Vec::new() };
+    if let Some(door) = door {
+        findings.extend(site::findings(&door, site));
+    }
+    print(&findings, runs_jobs)
+}
+
 /// Starts this command again where `drover up` would start an agent, to see what that one sees.
-pub fn take_agents_place() -> anyhow::Result<()> {
+fn take_agents_place() -> anyhow::Result<()> {
     if std::env::var_os(IN_SCOPE).is_some() || !scope::is_available() {
         return Ok(());
     }
@@ -35,16 +52,9 @@ fn about_machine(criu: Option<&std::path::Path>) -> Vec<Finding> {
     findings
 }
 
-/// What a machine can do for jobs does not matter on a login node, or the controller's host.
-pub fn print(
-    about_cluster: Vec<Finding>,
-    runs_jobs: bool,
-    criu: Option<&std::path::Path>,
-) -> anyhow::Result<ExitCode> {
-    let mut findings = if runs_jobs { about_machine(criu) } else { Vec::new() };
-    findings.extend(about_cluster);
+fn print(findings: &[Finding], runs_jobs: bool) -> anyhow::Result<ExitCode> {
     let mut text = String::new();
-    for finding in &findings {
+    for finding in findings {
         let verdict = match (finding.works, finding.essential) {
             (true, _) => "ok",
             (false, false) => "missing",

@@ -11,8 +11,8 @@ use drover_model::{Escaped, NodeName, NodeStatus};
 use drover_wire::call::{ClusterStatus, ControllerStatus};
 use serde::Serialize;
 
-use crate::local::{call_within, within};
 use crate::output::{self, count, shown};
+use crate::timeout::{call_within, within};
 
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 

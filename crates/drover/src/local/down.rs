@@ -5,12 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use drover_client::{Client, ClusterDir, Error, Patience};
-use drover_model::{JobAction, JobFilter, StateCode};
+use drover_model::{JobAction, JobFilter};
+use drover_slurm::shared::ACTIVE_STATES;
 use drover_wire::SOCKET_VARIABLE;
 
 use super::start::Starter;
-use super::{Shape, ask, call_within, files, host, stop};
+use super::{Shape, files, host, stop};
 use crate::output::{note, shown};
+use crate::timeout::{ask, call_within};
 
 const ANSWER_TIME: Duration = Duration::from_secs(60);
 /// A controller that is silent for this long is replaced, which loses nothing.
@@ -76,9 +78,7 @@ fn cancel_jobs(dir: &ClusterDir) -> Result<()> {
 }
 
 fn cancel_and_count(client: &Client) -> Result<u64, Error> {
-    use StateCode::{Completing, Pending, Running, Suspended};
-    let states = vec![Pending, Running, Suspended, Completing];
-    let unfinished = JobFilter { states, ..JobFilter::default() };
+    let unfinished = JobFilter { states: ACTIVE_STATES.to_vec(), ..JobFilter::default() };
     client.act(unfinished.clone(), JobAction::Cancel)?;
     Ok(client.jobs(unfinished)?.len() as u64)
 }

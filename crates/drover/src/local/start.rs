@@ -11,9 +11,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use drover_client::{ClusterDir, Daemon, Patience};
 
-use super::{ask, files, scope};
+use super::{files, scope};
 use crate::nest::variables;
 use crate::output::shown;
+use crate::timeout::ask;
 
 /// Long enough for the controller to read a queue of millions on a busy machine.
 pub const START_TIME: Duration = Duration::from_secs(120);

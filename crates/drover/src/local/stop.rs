@@ -1,12 +1,13 @@
 //! Stopping daemons, and clearing up after them whether they stopped or were killed.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use drover_client::{ClusterDir, Daemon, Patience};
+use drover_client::{ClusterDir, Daemon};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, test_kill_process, waitpid};
 
 use super::{files, host};
+use crate::timeout::within;
 
 const EXIT_TIME: Duration = Duration::from_secs(15);
 /// For init to collect a daemon that has exited, so that `ps` lists it no more.
@@ -68,13 +69,4 @@ fn is_gone(pid: Pid) -> bool {
     // It may be this process's own child.
     let _ = waitpid(Some(pid), WaitOptions::NOHANG);
     test_kill_process(pid).is_err()
-}
-
-pub fn within(time: Duration, mut condition: impl FnMut() -> bool) -> bool {
-    let since = Instant::now();
-    while !condition() {
-        let Some(pause) = Patience::For(time).pause(since) else { return false };
-        std::thread::sleep(pause);
-    }
-    true
 }

@@ -15,8 +15,9 @@ use super::controller::Controller;
 use super::home::Home;
 use super::launch::{Launch, Notice};
 use super::process::{KILL_TIME, Signals};
-use crate::local::{START_TIME, within};
+use crate::local::START_TIME;
 use crate::output::note;
+use crate::timeout::within;
 
 /// After one agent has failed to start, so that the others' failures are told with it.
 const GATHERING_TIME: Duration = Duration::from_secs(2);

@@ -15,7 +15,7 @@ use drover_model::{
     Identity, JobAction, JobFilter, NodeChange, NodeName, NodeStatus, PartitionChange,
     PartitionState, Role, Settings, StateCode,
 };
-use drover_trust::{Secret, Token};
+use drover_trust::Token;
 use drover_wire::call::{ClusterStatus, Reply, Request};
 use drover_wire::membership::MembershipRequest;
 use drover_wire::{Address, Endpoint};
@@ -24,8 +24,9 @@ use rustix::process::{Signal, getppid};
 
 use super::home::Home;
 use super::{process, variables};
-use crate::daemon;
-use crate::local::{START_TIME, ask, call_within, files, within};
+use crate::local::{START_TIME, files};
+use crate::timeout::{ask, call_within, within};
+use crate::{daemon, site};
 
 const ANSWER_TIME: Duration = Duration::from_secs(20);
 const TOKEN_SECONDS: u32 = 600;
@@ -114,18 +115,10 @@ impl Controller {
     }
 
     pub fn invite(&self, nodes: usize) -> Result<Token> {
-        let secret = Secret::generate()?;
-        let (digest, uses) = (secret.digest(), nodes.try_into()?);
-        let (role, seconds) = (Role::Compute, TOKEN_SECONDS);
-        match self.call(Request::Membership(MembershipRequest::Invite {
-            digest,
-            role,
-            seconds,
-            uses,
-        }))? {
-            Reply::Invited(directions) => Ok(Token { directions, secret }),
-            _ => bail!(drover_client::Error::UnexpectedReply),
-        }
+        let uses = nodes.try_into()?;
+        let call = move |client: &Client| site::invite(client, Role::Compute, TOKEN_SECONDS, uses);
+        call_within(&self.dir.door(), ANSWER_TIME, call)
+            .context("the controller does not answer")?
     }
 
     /// Lets jobs start. Returns the nodes, and how many CPUs they have.

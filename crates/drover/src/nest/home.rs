@@ -16,8 +16,9 @@ use drover_client::{ClusterDir, host_name};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use crate::local::{files, host, within};
+use crate::local::{files, host};
 use crate::output::shown;
+use crate::timeout::within;
 
 const BEAT: Duration = Duration::from_secs(2);
 /// A holder whose note stays the same for this long is dead.

@@ -23,8 +23,9 @@ use super::briefing::{self, Briefing, Share};
 use super::process::{self, Family, Signals};
 use super::{GRACE, SIGNAL_SPREAD, home, variables};
 use crate::daemon;
-use crate::local::{files, within};
+use crate::local::files;
 use crate::output::{note, shown};
+use crate::timeout::within;
 
 const AGENT_EXIT_TIME: Duration = Duration::from_secs(2);
 
@@ -93,7 +94,7 @@ fn follow_input() {
 
 /// The controller's host name may mean nothing here. It is also where the launcher came from.
 fn join(token: &str, name: &NodeName) -> Result<Papers> {
-    let (mut token, runtime): (Token, _) = (token.parse()?, crate::site::runtime()?);
+    let (mut token, runtime): (Token, _) = (token.parse()?, daemon::runtime()?);
     let first = runtime.block_on(drover_link::join(token.clone(), name.clone()));
     let origin = var("SLURM_LAUNCH_NODE_IPADDR").or_else(|_| var("SSH_CONNECTION"));
     if let Err(EnrolmentError::Unreachable(..)) = first

@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, WaitOptions, getpid, getppid, kill_process};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{self, SignalKind};
 
-use crate::local::within;
+use crate::timeout::within;
 
 /// For a process to die of SIGKILL.
 pub const KILL_TIME: Duration = Duration::from_secs(5);
@@ -27,7 +27,7 @@ pub struct Signals {
 impl Signals {
     /// Of several that are pending, the one that is named first comes first.
     pub fn catch(signals: impl IntoIterator<Item = Signal>) -> io::Result<Self> {
-        let runtime = crate::site::runtime()?;
+        let runtime = crate::daemon::runtime()?;
         let listen =
             |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
         let streams = {

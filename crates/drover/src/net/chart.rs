@@ -1,23 +1,13 @@
-//! Drawing in a terminal: bars over time, tables, and amounts for people to read.
+//! Drawing in a terminal: bars over time, tables and shades.
 
 use std::fmt::{self, Write};
+
+use crate::words::amount;
 
 /// With its labels, a chart fits 80 columns.
 pub const WIDTH: usize = 60;
 const HEIGHT: usize = 5;
 pub const EIGHTHS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-
-/// Three or four digits, in powers of 1024 as `sacct` has them.
-pub fn amount(bytes: f64) -> String {
-    let (mut amount, mut unit) = (bytes, "B");
-    for larger in ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"] {
-        if amount >= 1024.0 {
-            (amount, unit) = (amount / 1024.0, larger);
-        }
-    }
-    let decimals = if unit == "B" || amount >= 100.0 { 0 } else { 1 + usize::from(amount < 10.0) };
-    format!("{amount:.decimals$} {unit}")
-}
 
 pub fn span(millis: u64) -> String {
     match millis / 1000 {

@@ -9,6 +9,7 @@ use super::chart::{self, WIDTH};
 use super::data::{JobTraffic, Remote};
 use super::rates::rates;
 use crate::output::count;
+use crate::words::amount;
 
 /// With more nodes than this, the matrix is drawn in shades.
 const NUMBERED_NODES: usize = 6;
@@ -65,7 +66,7 @@ fn label(channel: Channel) -> String {
 }
 
 fn size(bytes: u64) -> String {
-    chart::amount(bytes as f64)
+    amount(bytes as f64)
 }
 
 fn row(labels: &[&str], flow: Flow) -> Vec<String> {

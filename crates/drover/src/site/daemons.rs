@@ -64,7 +64,7 @@ pub fn agent(site: &Site) -> Result<()> {
     drover_link::use_keyring(Keyring::new(papers, Some(site.papers()))?);
     if identity.role == Role::Login {
         daemon::raise_descriptor_limit()?;
-        return super::join::runtime()?.block_on(login(&door, controllers));
+        return daemon::runtime()?.block_on(login(&door, controllers));
     }
     let host = match controller.is_loopback() {
         true => controller.host.clone(),

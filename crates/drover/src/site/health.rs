@@ -7,9 +7,9 @@ use drover_node::Finding;
 use drover_trust::Papers;
 
 use super::Site;
-use crate::local::ask;
 use crate::output::shown;
-use crate::why::moment;
+use crate::timeout::ask;
+use crate::words::moment;
 
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 

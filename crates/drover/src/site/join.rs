@@ -6,9 +6,9 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use drover_model::NodeName;
 use drover_trust::{Papers, Token};
-use tokio::runtime::{Builder, Runtime};
 
 use super::Site;
+use crate::daemon;
 use crate::local::Shape;
 use crate::output::{note, shown};
 
@@ -21,10 +21,6 @@ pub struct JoinOptions {
     /// This node's name [default: the host's, without its domain]
     #[arg(long)]
     name: Option<String>,
-}
-
-pub fn runtime() -> std::io::Result<Runtime> {
-    Builder::new_current_thread().enable_all().build()
 }
 
 pub fn join(site: &Site, options: JoinOptions) -> Result<()> {
@@ -49,7 +45,7 @@ pub fn join(site: &Site, options: JoinOptions) -> Result<()> {
     let standbys = token.directions.standbys.clone();
     drover_link::Controllers::introduce(&site.known_controllers(), standbys)
         .with_context(|| format!("cannot write {}", shown(&site.known_controllers())))?;
-    let papers = runtime()?.block_on(drover_link::join(token, name))?;
+    let papers = daemon::runtime()?.block_on(drover_link::join(token, name))?;
     let identity = &papers.grant.member.identity;
     papers.write(&site.papers()).with_context(|| {
         format!("cannot keep the credential; run `drover revoke {}` and join again", identity.name)

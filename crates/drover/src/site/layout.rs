@@ -61,7 +61,7 @@ impl Site {
     }
 
     pub fn warn_of_open_password(&self) {
-        let path = self.file.as_deref().unwrap_or(Path::new(site::CONFIGURATION));
+        let path = self.file();
         if self.host.store.as_ref().is_some_and(StoreUrl::holds_password)
             && path.metadata().is_ok_and(|file| file.mode() & 0o004 != 0)
         {

@@ -5,16 +5,17 @@ use std::fmt::Write;
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum, value_parser};
 use drover_client::{Client, Error};
+use drover_model::Role;
 use drover_model::units::duration;
-use drover_model::{NodeName, Role, hostlist};
 use drover_trust::{Secret, Token};
 use drover_wire::Endpoint;
 use drover_wire::call::{Reply, Request};
 use drover_wire::membership::{MembershipRequest, Roster};
 use serde_json::json;
 
+use crate::operands::named_nodes;
 use crate::output::{self, count, note};
-use crate::why::moment;
+use crate::words::moment;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum JoiningRole {
@@ -60,16 +61,15 @@ pub struct RevokeOptions {
     tokens: bool,
 }
 
-fn expand(lists: &[String]) -> Result<Vec<NodeName>> {
-    let names = hostlist::expand(&lists.join(","))?;
-    if names.is_empty() {
-        bail!("that names no node; write a name, or a list such as n[1-4]");
-    }
-    Ok(names)
-}
-
 fn ask(client: &Client, request: MembershipRequest) -> Result<Reply, Error> {
     client.call(Request::Membership(request))
+}
+
+pub fn invite(client: &Client, role: Role, seconds: u32, uses: u32) -> Result<Token> {
+    let secret = Secret::generate()?;
+    let request = MembershipRequest::Invite { digest: secret.digest(), role, seconds, uses };
+    let Reply::Invited(directions) = ask(client, request)? else { bail!(Error::UnexpectedReply) };
+    Ok(Token { directions, secret })
 }
 
 pub fn token(client: &Client, options: &TokenOptions) -> Result<()> {
@@ -77,21 +77,18 @@ pub fn token(client: &Client, options: &TokenOptions) -> Result<()> {
         JoiningRole::Compute => Role::Compute,
         JoiningRole::Login => Role::Login,
     };
-    let secret = Secret::generate()?;
-    let (digest, seconds, uses) = (secret.digest(), options.valid, options.uses);
-    let request = MembershipRequest::Invite { digest, role, seconds, uses };
-    let Reply::Invited(directions) = ask(client, request)? else { bail!(Error::UnexpectedReply) };
-    if Endpoint::ip_of(&directions.host).is_some_and(|address| address.is_loopback()) {
+    let token = invite(client, role, options.valid, options.uses)?;
+    if Endpoint::ip_of(&token.directions.host).is_some_and(|address| address.is_loopback()) {
         note(
             "the controller listens on loopback, so no other host can join; set `controller` in its configuration and restart it",
         );
     }
-    output::print(format!("{}\n", Token { directions, secret }))
+    output::print(format!("{token}\n"))
 }
 
 pub fn revoke(client: &Client, options: &RevokeOptions) -> Result<()> {
     if !options.nodes.is_empty() {
-        ask(client, MembershipRequest::Revoke(expand(&options.nodes)?))?;
+        ask(client, MembershipRequest::Revoke(named_nodes(&options.nodes.join(","))?))?;
     }
     if options.tokens {
         ask(client, MembershipRequest::WithdrawInvitations)?;
@@ -100,7 +97,7 @@ pub fn revoke(client: &Client, options: &RevokeOptions) -> Result<()> {
 }
 
 pub fn remove(client: &Client, Nodes { nodes }: &Nodes) -> Result<()> {
-    ask(client, MembershipRequest::Remove(expand(nodes)?))?;
+    ask(client, MembershipRequest::Remove(named_nodes(&nodes.join(","))?))?;
     Ok(())
 }
 

@@ -8,6 +8,6 @@ mod members;
 
 pub use daemons::{agent, controller};
 pub use health::findings;
-pub use join::{JoinOptions, join, runtime};
+pub use join::{JoinOptions, join};
 pub use layout::Site;
-pub use members::{Nodes, RevokeOptions, TokenOptions, credentials, remove, revoke, token};
+pub use members::{Nodes, RevokeOptions, TokenOptions, credentials, invite, remove, revoke, token};

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::transitions::{Transition, Transitions};
 use super::{GLANCE, Listener, reader_has_gone, selection};
 use crate::output::{self, note};
-use crate::why::moment;
+use crate::words::moment;
 
 const REMOVED: &str = "REMOVED";
 

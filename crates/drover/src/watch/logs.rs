@@ -18,7 +18,8 @@ use drover_slurm::shared::reason;
 use super::output_file::{OutputFile, Stream, empties_its_files, harmless};
 use super::selection::{News, Selection};
 use super::tail::Tail;
-use super::{GLANCE, job_reference, reader_has_gone};
+use super::{GLANCE, reader_has_gone};
+use crate::operands::job_reference;
 use crate::output::{self, note, shown};
 
 const READING_INTERVAL: Duration = Duration::from_millis(200);

@@ -7,10 +7,12 @@ use anyhow::Result;
 use clap::Args;
 use drover_client::Client;
 use drover_model::{Job, JobId, JobRef, StateCode, WaitReason};
+use drover_slurm::shared::ACTIVE_STATES;
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::GLANCE;
 use super::selection::{News, Selection};
-use super::{GLANCE, job_reference};
+use crate::operands::job_reference;
 use crate::output::{self, note};
 
 #[derive(Args)]
@@ -48,7 +50,8 @@ pub fn run(client: &Client, options: &Options) -> Result<ExitCode> {
     let mut tally = Tally::default();
     loop {
         news.into_iter().for_each(|news| tally.take(news, &bar));
-        let (ended, all) = (tally.count(has_ended), tally.count(|_| true));
+        let (ended, all) =
+            (tally.count(|state| !ACTIVE_STATES.contains(&state)), tally.count(|_| true));
         bar.update(|progress| {
             progress.set_len(all);
             progress.set_pos(ended);
@@ -66,11 +69,6 @@ pub fn run(client: &Client, options: &Options) -> Result<ExitCode> {
         output::print(tally.summary())?;
     }
     Ok(tally.records.values().map(|record| record.status).max().unwrap_or(0).into())
-}
-
-fn has_ended(state: StateCode) -> bool {
-    use StateCode::{Completing, Pending, Running, Suspended};
-    !matches!(state, Pending | Running | Suspended | Completing)
 }
 
 /// `2 running, 1 failed`.

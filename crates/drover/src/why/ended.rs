@@ -4,7 +4,7 @@ use drover_model::{
     Ending, Escaped, Exit, Job, JobKind, JobState, Outcome, Step, StepId, Timestamp, hostlist,
 };
 
-use super::words::{length, megabytes, moment, user};
+use crate::words::{length, megabytes, moment, user};
 
 /// The rest of a sentence whose subject is the job or step.
 pub fn cause(ending: &Ending) -> String {

@@ -3,7 +3,6 @@
 mod ended;
 mod outlook;
 mod waiting;
-mod words;
 
 use std::time::SystemTime;
 
@@ -13,9 +12,7 @@ use drover_model::{EventKind, Job, JobRef, JobState, Run, Timestamp, hostlist};
 use drover_wire::call::{Explanation, Reply, Request};
 
 use crate::output;
-use words::length;
-
-pub use words::{moment, user};
+use crate::words::{length, moment, user};
 
 pub fn print(client: &Client, job: JobRef) -> anyhow::Result<()> {
     let Reply::Explanations(explanations) = client.call(Request::Explain(job.clone()))? else {

@@ -5,8 +5,8 @@ use drover_model::{
 };
 use drover_wire::call::Explanation;
 
-use super::words::{length, moment};
 use crate::output::count;
+use crate::words::{length, moment};
 
 pub fn sentences(explanation: &Explanation, reason: &WaitReason, now: Timestamp) -> Vec<String> {
     let Explanation { job, outlook, in_the_way, outages, .. } = explanation;

@@ -6,8 +6,8 @@ use drover_model::{
 };
 use drover_wire::call::Explanation;
 
-use super::words::{length, moment, user};
 use crate::output::count;
+use crate::words::{length, moment, user};
 
 pub fn cause(explanation: &Explanation, wait: &Waiting) -> String {
     let job = &explanation.job;

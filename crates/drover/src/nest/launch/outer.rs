@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use drover_model::{Job, JobFilter, JobRef};
 use drover_wire::SOCKET_VARIABLE;
 
-use crate::local::call_within;
+use crate::timeout::call_within;
 
 const ANSWER_TIME: Duration = Duration::from_secs(10);
 

@@ -12,9 +12,10 @@ use anyhow::{Context, Result};
 use drover_model::Exit;
 use rustix::process::Signal;
 
-use crate::local::{files, within};
+use crate::local::files;
 use crate::nest::process;
 use crate::output::shown;
+use crate::timeout::within;
 
 pub struct Piped {
     child: Child,

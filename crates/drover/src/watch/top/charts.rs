@@ -8,7 +8,8 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Widget};
 
 use super::usage::{METERS, Meter, Usage, User};
-use crate::net::chart::{EIGHTHS, amount};
+use crate::net::chart::EIGHTHS;
+use crate::words::amount;
 
 const MEGABYTE: f64 = (1 << 20) as f64;
 /// A trickle of traffic must not fill its chart.

@@ -14,7 +14,8 @@ use ratatui::widgets::Widget;
 use super::pane;
 use crate::output::shown;
 use crate::watch::output_file::{OutputFile, Stream, harmless};
-use crate::why::{self, moment, user};
+use crate::why;
+use crate::words::{moment, user};
 
 pub const WHY: usize = 0;
 pub const HISTORY: usize = 1;

@@ -19,7 +19,7 @@ use super::pane::ACCENT;
 use super::usage::{Usage, User};
 use super::{columns, keys};
 use crate::output::count;
-use crate::why::moment;
+use crate::words::moment;
 
 #[derive(Default)]
 pub struct Screen {

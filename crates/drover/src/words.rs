@@ -26,6 +26,18 @@ pub fn megabytes(bytes: u64) -> String {
     format!("{} MB", bytes.saturating_add(1 << 19) >> 20)
 }
 
+/// Three or four digits, in powers of 1024 as `sacct` has them.
+pub fn amount(bytes: f64) -> String {
+    let (mut amount, mut unit) = (bytes, "B");
+    for larger in ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"] {
+        if amount >= 1024.0 {
+            (amount, unit) = (amount / 1024.0, larger);
+        }
+    }
+    let decimals = if unit == "B" || amount >= 100.0 { 0 } else { 1 + usize::from(amount < 10.0) };
+    format!("{amount:.decimals$} {unit}")
+}
+
 pub fn user(uid: u32) -> String {
     match uzers::get_user_by_uid(uid) {
         Some(account) => Escaped(account.name().as_encoded_bytes()).to_string(),
