@@ -52,7 +52,7 @@ impl Client {
         history: Option<History>,
         with_steps: bool,
     ) -> Result<Vec<JobWithSteps>, Error> {
-        let mut listing = Listing { filter, history, with_steps, after: None };
+        let mut listing = Listing { filter, history, with_steps, ..Listing::default() };
         let mut entries: Vec<JobWithSteps> = Vec::new();
         loop {
             listing.after = self.add_page(&listing, &mut entries)?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use drover_core::{Caller, Outbox};
-use drover_model::{EventKind, Refusal, StateCode, Timestamp, User};
+use drover_model::{EventKind, Job, Refusal, StateCode, Timestamp, User};
 use drover_wire::call::{Call, Reply, Request};
 use drover_wire::statistics::{Cost, Statistics, StatisticsRequest, Tally};
 
@@ -45,6 +45,10 @@ fn micros_since(began: Instant) -> u64 {
     began.elapsed().as_micros().try_into().unwrap_or(u64::MAX)
 }
 
+fn tasks_of(job: &Job) -> u64 {
+    job.array.as_ref().map_or(1, |part| part.tasks.len().into())
+}
+
 /// Requests, in the groups that an administrator wants to tell apart.
 fn kind_of(request: &Request) -> (u32, &'static str) {
     match request {
@@ -64,6 +68,7 @@ fn kind_of(request: &Request) -> (u32, &'static str) {
         Request::Task(_) => (12, "TASK_MANAGER"),
         Request::Statistics(_) => (13, "STATISTICS"),
         Request::Token(_) => (14, "TOKEN"),
+        Request::Watch(_) => (15, "WATCH"),
         _ => (0, "OTHER"),
     }
 }
@@ -103,24 +108,29 @@ impl Engine {
             self.meter.count(|tally| tally.commits.observe(micros));
         }
         for event in &outbox.events {
-            self.meter.count(|tally| match &event.kind {
-                EventKind::Submitted => tally.submitted += 1,
+            let job = || self.cluster.attempt(event.run);
+            match &event.kind {
+                EventKind::Submitted => {
+                    // Some of its tasks may have been split off already.
+                    let whole = job().and_then(|job| Some(job.array.as_ref()?.extent.count));
+                    self.meter.count(|tally| tally.submitted += u64::from(whole.unwrap_or(1)));
+                }
                 EventKind::Started => {
-                    tally.started += 1;
-                    let eligible = self.cluster.attempt(event.run).and_then(|job| job.eligible);
+                    let eligible = job().and_then(|job| job.eligible);
                     let waited = eligible.map_or(0, |since| event.at.millis_since(since));
-                    tally.waits.observe(waited.saturating_mul(1000));
+                    self.meter.count(|tally| {
+                        tally.started += 1;
+                        tally.waits.observe(waited.saturating_mul(1000));
+                    });
                 }
                 EventKind::Ended(outcome) => {
-                    match tally.ended.iter_mut().find(|(state, _)| *state == outcome.code()) {
-                        Some((_, count)) => *count += 1,
-                        None => tally.ended.push((outcome.code(), 1)),
-                    }
+                    let tasks = job().map_or(1, tasks_of);
+                    self.meter.count(|tally| tally.add_ended(outcome.code(), tasks));
                 }
-                EventKind::Saved { .. } => tally.saves += 1,
-                EventKind::SaveFailed { .. } => tally.failed_saves += 1,
+                EventKind::Saved { .. } => self.meter.count(|tally| tally.saves += 1),
+                EventKind::SaveFailed { .. } => self.meter.count(|tally| tally.failed_saves += 1),
                 _ => {}
-            });
+            }
         }
     }
 
@@ -141,11 +151,11 @@ impl Engine {
         let mut queues = BTreeMap::<(&str, &str), (StateCode, u64)>::new();
         for job in self.cluster.jobs().filter(|job| !job.is_finished()) {
             let (partition, state) = (job.partitions().first().map_or("", |name| name), job.code());
-            let tasks = job.array.as_ref().map_or(1, |part| part.tasks.len());
-            queues.entry((partition, state.name())).or_insert((state, 0)).1 += u64::from(tasks);
+            queues.entry((partition, state.name())).or_insert((state, 0)).1 += tasks_of(job);
         }
         let queues = queues.into_iter();
         let queues = queues.map(|((name, _), (state, jobs))| (name.into(), state, jobs)).collect();
-        Ok(Reply::Statistics(Box::new(Statistics { now: self.now, tally, queues })))
+        let (now, backfilled_since_start) = (self.now, self.meter.since_start.backfilled);
+        Ok(Reply::Statistics(Box::new(Statistics { now, tally, queues, backfilled_since_start })))
     }
 }

@@ -2,29 +2,25 @@
 
 use drover_core::Caller;
 use drover_model::{
-    Job, JobFilter, JobId, JobRef, NodeName, NodeStatus, OutageKind, Outcome, PartProblem, Program,
-    Refusal, RefusalKind, RunId, Step, StepKey, StepPart, WaitReason,
+    Job, JobId, JobRef, NodeStatus, Program, Refusal, RefusalKind, RunId, Step, StepKey,
 };
 use drover_store::{Entry, Window};
-use drover_wire::call::{
-    ClusterStatus, ControllerStatus, Cursor, Explanation, Listing, Reply, Request, Row,
-};
+use drover_wire::call::{ClusterStatus, ControllerStatus, Cursor, Listing, Reply, Request, Row};
 use drover_wire::sibling::are_siblings;
-use drover_wire::stream::{NodeRoute, PartState, Route};
 
-use crate::calls::{Query, unreadable};
+use crate::calls::Query;
 use crate::engine::Engine;
+use crate::store_errors::unreadable;
 
 pub const PAGE_BYTES: usize = 2 << 20;
 /// Bounds how long a page holds up other commands, however small its rows.
 const PAGE_ROWS: usize = 8192;
-/// How many of an array's records are explained, and how many jobs or steps each explanation names.
-const EXPLAINED: usize = 20;
 
 #[derive(Default)]
 struct Page {
     rows: Vec<Row>,
     bytes: usize,
+    most_rows: usize,
     /// The place of the last whole job.
     elder: Option<usize>,
 }
@@ -44,7 +40,7 @@ impl Page {
     fn add(&mut self, row: Row) -> bool {
         self.bytes += minicbor::len(&row);
         self.rows.push(row);
-        self.bytes < PAGE_BYTES && self.rows.len() < PAGE_ROWS
+        self.bytes < PAGE_BYTES && self.rows.len() < self.most_rows
     }
 }
 
@@ -111,7 +107,8 @@ impl Engine {
     }
 
     fn list(&self, listing: &Listing) -> Result<Reply, Refusal> {
-        let mut page = Page::default();
+        let most_rows = listing.most_rows.unwrap_or(PAGE_ROWS).min(PAGE_ROWS);
+        let mut page = Page { most_rows, ..Page::default() };
         let next = match listing.history {
             None => self.list_live(listing, &mut page),
             Some(history) => {
@@ -199,108 +196,9 @@ impl Engine {
                 .because(format!("job {reference} is not a batch job, and has no script"))),
         }
     }
-
-    fn explain(&mut self, reference: &JobRef) -> Result<Reply, Refusal> {
-        // What still waits or went wrong is what the user is asking about.
-        let went_well =
-            |job: &Job| job.ending().is_some_and(|ending| ending.outcome == Outcome::Completed);
-        let filter = JobFilter::job(reference.clone());
-        let mut jobs: Vec<Job> = self
-            .cluster
-            .list(&filter, JobId::default())
-            .filter(|job| !went_well(job))
-            .take(EXPLAINED)
-            .collect();
-        let mut successes = Vec::new();
-        let sort = |job: Job| {
-            if went_well(&job) {
-                successes.extend((successes.len() < EXPLAINED).then_some(job));
-            } else if self.cluster.job(job.id).is_none() {
-                jobs.push(job);
-            }
-            jobs.len() < EXPLAINED
-        };
-        self.store.visit_named(reference, sort).map_err(unreadable)?;
-        jobs.extend(successes);
-        jobs.truncate(EXPLAINED);
-        jobs.sort_by_key(|job| job.array.as_ref().and_then(|part| part.tasks.first()));
-        if jobs.is_empty() {
-            return Err(never_existed(reference));
-        }
-        jobs.into_iter()
-            .map(|job| self.explanation(job))
-            .collect::<Result<_, _>>()
-            .map(Reply::Explanations)
-            .map_err(unreadable)
-    }
-
-    fn explanation(&mut self, job: Job) -> Result<Explanation, drover_store::Error> {
-        let mut steps = Vec::new();
-        self.store.visit_steps(job.run_id(), None, |step| {
-            steps.extend(
-                step.ending
-                    .as_ref()
-                    .is_none_or(|ending| ending.outcome != Outcome::Completed)
-                    .then_some(step),
-            );
-            steps.len() < EXPLAINED
-        })?;
-        let outlook = self.cluster.outlook(job.id);
-        let (named, out) = match job.waiting().map(|waiting| &waiting.reason) {
-            Some(WaitReason::Limit(reached)) => (&reached.jobs[..], &[][..]),
-            Some(WaitReason::NodesUnavailable(nodes)) => (&[][..], &nodes[..]),
-            _ => (&outlook.in_the_way[..], &[][..]),
-        };
-        let in_the_way = named.iter().filter_map(|&id| self.cluster.job(id)).cloned().collect();
-        let outage = |name: &NodeName| {
-            (name.clone(), self.cluster.node(name).and_then(|node| node.outage.clone()))
-        };
-        let outages = out.iter().take(EXPLAINED).map(outage).collect();
-        Ok(Explanation {
-            events: self.store.events(job.id)?,
-            in_the_way,
-            steps,
-            outlook,
-            outages,
-            job,
-        })
-    }
-
-    /// One node of a step, for another node of the same step.
-    pub fn locate(&self, asker: &NodeName, key: StepKey, node_id: u32) -> Option<NodeRoute> {
-        let step =
-            self.find_step(key).ok().filter(|step| step.nodes().any(|node| node == asker))?;
-        Some(self.route_to(step.parts.into_iter().nth(node_id as usize)?))
-    }
-
-    fn route_to(&self, part: StepPart) -> NodeRoute {
-        let address = self.agents.address_of(&part.node);
-        // A drained node is never marked down, and its agent may only be restarting.
-        let is_gone = address.is_none()
-            && self.cluster.node(&part.node).is_none_or(|node| {
-                let is_down = node.outage.as_ref().is_some_and(|out| out.kind == OutageKind::Down);
-                is_down || self.is_silent_beyond_lease(&part.node)
-            });
-        let state = match part.result {
-            None => PartState::Running,
-            Some(result) if result.problem == Some(PartProblem::Lost) || is_gone => PartState::Lost,
-            Some(_) => PartState::Ended,
-        };
-        NodeRoute { node: part.node, address, part: state }
-    }
-
-    fn route(&self, caller: Caller, key: StepKey) -> Result<Reply, Refusal> {
-        caller.may_control(&self.find_attempt(key.run)?)?;
-        let route = |part| self.route_to(part);
-        Ok(Reply::Route(Route {
-            step: key,
-            secret: self.step_secret(key),
-            nodes: self.find_step(key)?.parts.into_iter().map(route).collect(),
-        }))
-    }
 }
 
-fn never_existed(job: &JobRef) -> Refusal {
+pub fn never_existed(job: &JobRef) -> Refusal {
     RefusalKind::UnknownJob
         .because(format!("there has never been a job {job}; check the id with sacct"))
 }

@@ -20,6 +20,7 @@ use crate::selection::Clusters;
 use crate::view::{choose_json, refuse_operands};
 
 const RULE: &str = "*******************************************************";
+const QUEUE_HEADING: &str = "Job states ts:  ";
 
 #[derive(Default)]
 pub(crate) struct Settings {
@@ -71,8 +72,9 @@ struct Report {
 }
 
 #[rustfmt::skip]
-fn sections(Statistics { now, tally, queues }: &Statistics) -> [(&'static str, Vec<Figure>); 5] {
-    use StateCode::{Cancelled, Completed, Pending, Requeued, Running};
+fn sections(statistics: &Statistics) -> [(&'static str, Vec<Figure>); 5] {
+    use StateCode::*;
+    let Statistics { now, tally, queues, backfilled_since_start } = statistics;
     let queued = |state| queues.iter().filter(|queue| queue.1 == state).map(|queue| queue.2).sum();
     let (cycles, commits) = (&tally.cycles, &tally.commits);
     let per_minute = cycles.total.count.saturating_mul(60) / now.seconds_since(tally.since).max(60);
@@ -80,11 +82,12 @@ fn sections(Statistics { now, tally, queues }: &Statistics) -> [(&'static str, V
         ("", vec![
             ("Jobs submitted: ", "jobs_submitted", tally.submitted),
             ("Jobs started:   ", "jobs_started", tally.started),
-            ("Jobs completed: ", "jobs_completed", tally.ended_as(|state| state == Completed)),
-            ("Jobs canceled:  ", "jobs_canceled", tally.ended_as(|state| state == Cancelled)),
-            ("Jobs failed:    ", "jobs_failed", tally.ended_as(|state| ![Completed, Cancelled, Requeued].contains(&state))),
+            // As in Slurm, a job has failed only if the cluster failed it.
+            ("Jobs completed: ", "jobs_completed", tally.ended_as(&[Completed, Failed, Timeout, OutOfMemory])),
+            ("Jobs canceled:  ", "jobs_canceled", tally.ended_as(&[Cancelled, Deadline])),
+            ("Jobs failed:    ", "jobs_failed", tally.ended_as(&[NodeFail])),
         ]),
-        ("Job states ts:  ", vec![
+        (QUEUE_HEADING, vec![
             ("Jobs pending:   ", "jobs_pending", queued(Pending)),
             ("Jobs running:   ", "jobs_running", queued(Running)),
         ]),
@@ -98,6 +101,7 @@ fn sections(Statistics { now, tally, queues }: &Statistics) -> [(&'static str, V
             ("\tLast queue length: ", "schedule_queue_length", tally.queue_length),
         ]),
         ("Backfilling stats", vec![
+            ("\tTotal backfilled jobs (since last slurm start): ", "bf_backfilled_jobs", *backfilled_since_start),
             ("\tTotal backfilled jobs (since last stats cycle start): ", "bf_last_backfilled_jobs", tally.backfilled),
         ]),
         ("Store statistics (microseconds):", vec![
@@ -141,7 +145,7 @@ impl Report {
         for (heading, figures) in &self.sections {
             match *heading {
                 "" => {}
-                label if label.ends_with(' ') => writeln!(out, "\n{label}{now}")?,
+                QUEUE_HEADING => writeln!(out, "\n{QUEUE_HEADING}{now}")?,
                 heading => writeln!(out, "\n{heading}")?,
             }
             figures.iter().try_for_each(|(label, _, value)| writeln!(out, "{label}{value}"))?;

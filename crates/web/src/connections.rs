@@ -25,7 +25,9 @@ const MOST_CONNECTIONS: usize = 256;
 /// For the TLS handshake, for a request's headers, and between two requests.
 const OPENING_TIME: Duration = Duration::from_secs(10);
 const HEADER_BYTES: usize = 64 << 10;
-/// This also ends a connection whose peer reads no answer.
+/// For a peer that takes none of its answer, and so keeps a turn.
+const STALL_MILLIS: u32 = 20_000;
+/// This also ends a connection whose peer reads slowly.
 const LIFETIME: Duration = Duration::from_secs(300);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
@@ -67,6 +69,7 @@ fn displace_one(open: &mut VecDeque<(IpAddr, AbortHandle)>) {
 
 async fn admit(stream: TcpStream, router: Router, terms: watch::Receiver<Terms>) {
     let _ = stream.set_nodelay(true);
+    let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, STALL_MILLIS);
     let tls = terms.borrow().tls.clone();
     let Some(tls) = tls else { return converse(stream, router, terms).await };
     if let Ok(Ok(stream)) = timeout(OPENING_TIME, tls.accept(stream)).await {
@@ -81,6 +84,8 @@ async fn converse(
 ) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(OPENING_TIME).max_buf_size(HEADER_BYTES);
+    // Otherwise an answer may be copied, which would end its turn before it is sent.
+    http.writev(true);
     let mut connection =
         pin!(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)));
     tokio::select! {

@@ -121,7 +121,7 @@ impl Scrape {
         let states = nodes.iter().map(|node| (state_name(node), 1.0));
         let states = states.chain(NODE_STATES.map(|name| (name.to_owned(), 0.0)));
         let silent = nodes.iter().filter(|node| !node.responding).count() as u64;
-        let ended = |&code: &StateCode| (code.name(), tally.ended_as(|state| state == code) as f64);
+        let ended = |&code: &StateCode| (code.name(), tally.ended_as(&[code]) as f64);
         let ended = EVERY_STATE.iter().filter(|code| !ACTIVE_STATES.contains(code)).map(ended);
         let saves = [("saved", tally.saves as f64), ("failed", tally.failed_saves as f64)];
         let calls = || tally.calls.values();
@@ -133,7 +133,7 @@ impl Scrape {
             ("gpus", Gauge, "GPUs of all nodes.", by("state", uses(nodes.iter(), gpus))),
             ("memory_bytes", Gauge, "Memory of all nodes.", by("state", uses(nodes.iter(), memory))),
             ("partition_cpus", Gauge, "CPUs of each partition's nodes.", self.partition_cpus()),
-            ("jobs_submitted", Counter, "Submissions. An array counts once.", one(tally.submitted)),
+            ("jobs_submitted", Counter, "Jobs. An array's tasks count one each.", one(tally.submitted)),
             ("jobs_started", Counter, "Attempts that were given nodes.", one(tally.started)),
             ("jobs_backfilled", Counter, "Starts ahead of a job that waits.", one(tally.backfilled)),
             ("jobs_ended", Counter, "Attempts that have ended.", by("state", ended)),

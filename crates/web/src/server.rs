@@ -90,25 +90,20 @@ impl Server {
                 sender.send_replace(terms.clone());
             }
             (Some(terms), _) => {
-                let is_own = former.is_some_and(|own| own.port() == terms.rest.listen.port());
-                *running = Some(self.start(terms.clone(), may_wait || is_own)?);
+                let has_port = former.is_some_and(|own| own.port() == terms.rest.listen.port());
+                let bound = bind_or_postpone(terms.rest.listen, may_wait, has_port)?;
+                *running = Some(self.start(terms.clone(), bound)?);
             }
         }
         Ok(())
     }
 
-    fn start(&self, terms: Terms, may_wait: bool) -> Result<watch::Sender<Terms>, Error> {
+    fn start(
+        &self,
+        terms: Terms,
+        bound: Option<TcpListener>,
+    ) -> Result<watch::Sender<Terms>, Error> {
         let address = terms.rest.listen;
-        let bound = match bind(address) {
-            Ok(listener) => Some(listener),
-            Err(cause) if may_wait => {
-                let is_busy = cause.kind() == ErrorKind::AddrInUse;
-                let remedy = if is_busy { "it is free" } else { "this host has that address" };
-                tracing::warn!("cannot listen at {address} ({cause}), and will once {remedy}");
-                None
-            }
-            Err(cause) => return Err(Error::Listen { address, cause }),
-        };
         let (sender, terms) = watch::channel(terms);
         let door = self.door.clone();
         let serve = move || {
@@ -134,6 +129,25 @@ impl Server {
 fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     let listener = TcpListener::bind(address)?;
     listener.set_nonblocking(true).map(|()| listener)
+}
+
+/// With `has_port`, this server's own listener may be what is in the way.
+fn bind_or_postpone(
+    address: SocketAddr,
+    may_wait: bool,
+    has_port: bool,
+) -> Result<Option<TcpListener>, Error> {
+    let cause = match bind(address) {
+        Ok(listener) => return Ok(Some(listener)),
+        Err(cause) => cause,
+    };
+    let remedy = match cause.kind() {
+        ErrorKind::AddrInUse if may_wait || has_port => "it is free",
+        _ if may_wait => "this host has that address",
+        _ => return Err(Error::Listen { address, cause }),
+    };
+    tracing::warn!("cannot listen at {address} ({cause}), and will once {remedy}");
+    Ok(None)
 }
 
 async fn await_port(

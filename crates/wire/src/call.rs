@@ -1,5 +1,7 @@
 //! What commands ask of the controller, and its replies.
 
+use std::time::Duration;
+
 use drover_model::{
     ArraySpec, Bytes, Event, Exit, Job, JobAction, JobFilter, JobId, JobRef, JobSpec, NodeChange,
     NodeName, NodeStatus, PartitionChange, Payload, Refusal, RunId, Settings, Step, StepId,
@@ -9,6 +11,9 @@ use minicbor::{CborLen, Decode, Encode};
 
 use crate::membership::{Directions, MembershipRequest, Roster};
 use crate::stream::Route;
+
+/// The controller knows a request's id for at least this long.
+pub const RECEIPT_LIFE: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
 pub struct Call {
@@ -156,10 +161,12 @@ pub enum Request {
     /// Answered as it says.
     #[n(28)]
     Watch(#[n(0)] Box<crate::watch::WatchRequest>),
-    #[n(30)]
-    Statistics(#[n(0)] crate::statistics::StatisticsRequest),
+    /// Answered as it says.
     #[n(29)]
     Token(#[n(0)] crate::token::TokenRequest),
+    /// Answered with `Statistics` or, for a reset, with `Done`.
+    #[n(30)]
+    Statistics(#[n(0)] crate::statistics::StatisticsRequest),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
@@ -209,7 +216,7 @@ pub struct Follow {
     pub step: Option<StepId>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode, CborLen)]
 pub struct Listing {
     /// A waiting array is narrowed to the tasks that the filter names.
     #[n(0)]
@@ -223,6 +230,9 @@ pub struct Listing {
     /// The `next` of the page before.
     #[n(3)]
     pub after: Option<Cursor>,
+    /// Asks for a shorter page than the controller's longest.
+    #[n(4)]
+    pub most_rows: Option<usize>,
 }
 
 /// Jobs that existed at some time in the window. When the filter names states, the job must have
@@ -365,13 +375,13 @@ pub enum Reply {
     Estimates(#[n(0)] Vec<(JobId, drover_model::Estimate)>),
     #[n(28)]
     Changes(#[n(0)] Box<crate::watch::Changes>),
-    #[n(31)]
-    Statistics(#[n(0)] Box<crate::statistics::Statistics>),
     #[n(29)]
     Token(#[n(0)] String),
     /// The uid that a token stands for.
     #[n(30)]
     Bearer(#[n(0)] u32),
+    #[n(31)]
+    Statistics(#[n(0)] Box<crate::statistics::Statistics>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode, CborLen)]

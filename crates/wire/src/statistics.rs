@@ -37,13 +37,16 @@ pub struct Statistics {
     /// waits in several partitions counts in its first.
     #[n(2)]
     pub queues: Vec<(String, StateCode, u64)>,
+    /// No reset changes it.
+    #[n(3)]
+    pub backfilled_since_start: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode, CborLen)]
 pub struct Tally {
     #[n(0)]
     pub since: Timestamp,
-    /// An array counts once.
+    /// An array's tasks count one each, here and in `ended`.
     #[n(1)]
     pub submitted: u64,
     #[n(2)]
@@ -119,7 +122,14 @@ impl Timing {
 }
 
 impl Tally {
-    pub fn ended_as(&self, is_wanted: impl Fn(StateCode) -> bool) -> u64 {
-        self.ended.iter().filter(|(state, _)| is_wanted(*state)).map(|(_, count)| count).sum()
+    pub fn add_ended(&mut self, state: StateCode, jobs: u64) {
+        match self.ended.iter_mut().find(|(known, _)| *known == state) {
+            Some((_, count)) => *count += jobs,
+            None => self.ended.push((state, jobs)),
+        }
+    }
+
+    pub fn ended_as(&self, states: &[StateCode]) -> u64 {
+        self.ended.iter().filter(|(state, _)| states.contains(state)).map(|(_, count)| count).sum()
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use drover_client::{Client, Error};
-use drover_model::{Demand, Job, JobFilter, ROOT_ACCOUNT, Spent, Timestamp, Tres};
+use drover_model::{Demand, Job, ROOT_ACCOUNT, Spent, Timestamp, Tres};
 use drover_wire::call::{History, Listing, Reply, Request, Row};
 
 /// By account and user, with no decay.
@@ -11,8 +11,7 @@ pub type Used = BTreeMap<(String, String), Spent>;
 
 pub fn add_up(client: &Client, from: Timestamp, until: Timestamp) -> Result<Used, Error> {
     let history = Some(History { from: Some(from), until: Some(until), all_attempts: true });
-    let mut listing =
-        Listing { filter: JobFilter::default(), history, with_steps: false, after: None };
+    let mut listing = Listing { history, ..Listing::default() };
     let (mut used, now) = (Used::new(), std::time::SystemTime::now().into());
     loop {
         let Reply::Rows { rows, next } = client.call(Request::List(Box::new(listing.clone())))?

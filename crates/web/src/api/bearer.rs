@@ -1,77 +1,25 @@
-//! Whose request this is, and its turn among everyone's.
-//!
-//! A request gets its turn before its body is read, so the turns also bound the memory in use.
+//! Whose request this is, and calling the controller in their name.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use drover_client::{Client, Error};
 use drover_model::{RefusalKind, User};
 use drover_wire::call::{Reply, Request};
 use drover_wire::token::TokenRequest;
 use rustix::process::{getegid, geteuid, getgroups};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use serde::Serialize;
 use uzers::os::unix::UserExt;
 
+use super::turns::Turn;
 use super::{Api, Problem, Shared};
 
-const TURNS: usize = 32;
-/// Those who have yet to be identified count as one user.
-const TURNS_PER_USER: usize = 4;
 const TOKEN_BYTES: usize = 1024;
 /// Where clients of `slurmrestd` put it.
 const SLURM_HEADER: &str = "x-slurm-user-token";
-
-type Turn = [OwnedSemaphorePermit; 2];
-
-pub struct Turns {
-    all: Arc<Semaphore>,
-    by_user: Mutex<HashMap<Option<u32>, Arc<Semaphore>>>,
-}
-
-impl Default for Turns {
-    fn default() -> Self {
-        Self { all: Arc::new(Semaphore::new(TURNS)), by_user: Mutex::default() }
-    }
-}
-
-impl Turns {
-    async fn take(&self, uid: Option<u32>) -> Result<Turn, Problem> {
-        let own = {
-            let mut by_user = self.by_user.lock().unwrap_or_else(PoisonError::into_inner);
-            by_user.entry(uid).or_insert_with(|| Arc::new(Semaphore::new(TURNS_PER_USER))).clone()
-        };
-        let own = own.acquire_owned().await.map_err(Problem::internal)?;
-        Ok([own, Arc::clone(&self.all).acquire_owned().await.map_err(Problem::internal)?])
-    }
-}
-
-/// The turn lasts as long as the work, even if its request is given up.
-async fn on_thread<T: Send + 'static>(
-    client: Client,
-    turn: Turn,
-    work: impl FnOnce(&Client) -> Result<T, Problem> + Send + 'static,
-) -> Result<T, Problem> {
-    let thread = tokio::task::spawn_blocking(move || {
-        let _turn = turn;
-        work(&client)
-    });
-    thread.await.map_err(Problem::internal)?
-}
-
-impl Api {
-    /// The work has the controller's own rights.
-    pub async fn for_stranger<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Client) -> Result<T, Problem> + Send + 'static,
-    ) -> Result<T, Problem> {
-        on_thread(self.client.clone(), self.turns.take(None).await?, work).await
-    }
-}
 
 /// A user as the controller's host knows them now.
 pub struct Account {
@@ -143,7 +91,19 @@ impl Bearer {
         self,
         work: impl FnOnce(&Client) -> Result<T, Problem> + Send + 'static,
     ) -> Result<T, Problem> {
-        on_thread(self.client, self.turn, work).await
+        let Self { client, turn, .. } = self;
+        Ok(turn.work(move || work(&client)).await?.0)
+    }
+
+    /// For work whose result is the whole answer, which may be long.
+    pub async fn answer<T: Serialize + 'static>(
+        self,
+        work: impl FnOnce(&Client) -> Result<T, Problem> + Send + 'static,
+    ) -> Result<Response, Problem> {
+        let Self { client, turn, .. } = self;
+        let encode = move || serde_json::to_vec(&work(&client)?).map_err(Problem::internal);
+        let (json, turn) = turn.work(encode).await?;
+        Ok(([(header::CONTENT_TYPE, "application/json")], turn.until_sent(json)).into_response())
     }
 }
 

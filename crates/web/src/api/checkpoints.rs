@@ -4,6 +4,7 @@ use axum::Json;
 use axum::body::Bytes;
 use axum::extract::Path;
 use axum::http::StatusCode;
+use axum::response::Response;
 use drover_client::Error;
 use drover_model::{Activity, CheckpointOperation, Image, SaveMethod, SaveSequel, hostlist};
 use drover_wire::call::{Reply, Request};
@@ -111,9 +112,9 @@ impl From<CheckpointStatus> for Checkpoints {
     (status = 200, description = "Its checkpoints and saves", body = Checkpoints),
     (status = "default", description = "Refused", body = Problem),
 ))]
-pub async fn list(bearer: Bearer, Path(named): Path<Named>) -> Result<Json<Checkpoints>, Problem> {
+pub async fn list(bearer: Bearer, Path(named): Path<Named>) -> Result<Response, Problem> {
     let job = named.reference()?;
-    bearer.work(|client| Ok(Json(client.checkpoint_status(job, None)?.into()))).await
+    bearer.answer(|client| Ok(Checkpoints::from(client.checkpoint_status(job, None)?))).await
 }
 
 /// Checkpoint a job

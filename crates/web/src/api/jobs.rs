@@ -1,8 +1,8 @@
 //! One job: its record, and cancelling it.
 
-use axum::Json;
 use axum::extract::Path;
 use axum::http::StatusCode;
+use axum::response::Response;
 use drover_client::Client;
 use drover_model::{
     Bytes, JobAction, JobFilter, JobRef, NodeShare, RefusalKind, Timestamp, hostlist,
@@ -62,6 +62,16 @@ pub fn text(bytes: &Bytes) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
+impl Job {
+    /// Of the fields whose length its owner chose.
+    pub fn text_bytes(&self) -> usize {
+        let always = [&self.id, &self.name, &self.nodes, &self.working_directory];
+        let sometimes = [&self.account, &self.qos, &self.command, &self.comment];
+        let texts = always.into_iter().chain(sometimes.into_iter().flatten());
+        texts.chain(&self.partitions).map(String::len).sum()
+    }
+}
+
 impl From<&drover_model::Job> for Job {
     fn from(job: &drover_model::Job) -> Self {
         let (spec, needs) = (&job.spec, &job.needs);
@@ -119,7 +129,8 @@ impl Named {
 pub fn find(client: &Client, job: &JobRef) -> Result<drover_model::Job, Problem> {
     let (filter, history) = (JobFilter::job(job.clone()), Some(History::default()));
     let mut found = Vec::new();
-    client.add_page(&Listing { filter, history, with_steps: false, after: None }, &mut found)?;
+    let listing = Listing { filter, history, most_rows: Some(1), ..Listing::default() };
+    client.add_page(&listing, &mut found)?;
     let unknown = || RefusalKind::UnknownJob.because(format!("there has never been a job {job}"));
     Ok(found.into_iter().next().ok_or_else(unknown)?.job)
 }
@@ -131,8 +142,8 @@ pub fn find(client: &Client, job: &JobRef) -> Result<drover_model::Job, Problem>
     (status = 200, description = "The job", body = Job),
     (status = "default", description = "Refused", body = Problem),
 ))]
-pub async fn show(bearer: Bearer, Path(named): Path<Named>) -> Result<Json<Job>, Problem> {
-    bearer.work(move |client| Ok(Json(Job::from(&find(client, &named.reference()?)?)))).await
+pub async fn show(bearer: Bearer, Path(named): Path<Named>) -> Result<Response, Problem> {
+    bearer.answer(move |client| Ok(Job::from(&find(client, &named.reference()?)?))).await
 }
 
 /// Cancel a job

@@ -1,7 +1,7 @@
 //! The queue and the history, a page at a time.
 
-use axum::Json;
 use axum::extract::Query;
+use axum::response::Response;
 use drover_client::Client;
 use drover_model::{JobFilter, JobId, RunId, Timestamp, hostlist};
 use drover_slurm::shared::{ACTIVE_STATES, parse_states};
@@ -15,6 +15,8 @@ use super::{Bearer, Problem};
 
 const USUAL_PAGE: usize = 1000;
 const LONGEST_PAGE: usize = 10_000;
+/// An array's tasks share their texts until they become JSON, so their number bounds too little.
+const PAGE_TEXT_BYTES: usize = 1 << 20;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -47,7 +49,7 @@ pub struct Selection {
 }
 
 /// In order of `job_id`.
-#[derive(Serialize, ToSchema)]
+#[derive(Default, Serialize, ToSchema)]
 pub struct JobPage {
     jobs: Vec<Job>,
     /// Null on the last page. Any other page may be short, or even empty.
@@ -88,27 +90,32 @@ impl Selection {
         })
     }
 
-    fn page(&self, client: &Client, history: Option<History>) -> Result<Json<JobPage>, Problem> {
+    fn page(&self, client: &Client, history: Option<History>) -> Result<JobPage, Problem> {
         let (length, mut filter) = (page_length(self.limit)?, self.filter()?);
         let lost = || Problem::invalid("after takes the next of the page before, or a job_id");
         let after = self.after.as_deref().map(|text| parse_cursor(text).ok_or_else(lost));
         match words(&self.state).next() {
             // Only states that no job here is ever in.
-            Some(_) if filter.states.is_empty() => {
-                return Ok(Json(JobPage { jobs: Vec::new(), next: None }));
-            }
+            Some(_) if filter.states.is_empty() => return Ok(JobPage::default()),
             None if history.is_none() => filter.states = ACTIVE_STATES.to_vec(),
             _ => {}
         }
-        let listing = Listing { filter, history, with_steps: false, after: after.transpose()? };
+        // One more tells whether this page is the last.
+        let (after, most_rows) = (after.transpose()?, Some(length + 1));
+        let listing = Listing { filter, history, with_steps: false, after, most_rows };
         let mut entries = Vec::new();
         let mut next = client.add_page(&listing, &mut entries)?.map(|cursor| cursor.run);
-        if entries.len() > length {
-            entries.truncate(length);
-            next = entries.last().map(|entry| entry.job.run_id());
+        let (mut jobs, mut bytes, mut last) = (Vec::new(), 0, None);
+        for entry in &entries {
+            if jobs.len() == length || bytes >= PAGE_TEXT_BYTES {
+                next = last;
+                break;
+            }
+            let job = Job::from(&entry.job);
+            (bytes, last) = (bytes + job.text_bytes(), Some(entry.job.run_id()));
+            jobs.push(job);
         }
-        let jobs = entries.iter().map(|entry| Job::from(&entry.job)).collect();
-        Ok(Json(JobPage { jobs, next: next.map(|run| format!("{}.{}", run.job, run.attempt)) }))
+        Ok(JobPage { jobs, next: next.map(|run| format!("{}.{}", run.job, run.attempt)) })
     }
 }
 
@@ -119,14 +126,11 @@ impl Selection {
     (status = 200, description = "A page of jobs", body = JobPage),
     (status = "default", description = "Refused", body = Problem),
 ))]
-pub async fn queue(
-    bearer: Bearer,
-    Query(wanted): Query<Selection>,
-) -> Result<Json<JobPage>, Problem> {
+pub async fn queue(bearer: Bearer, Query(wanted): Query<Selection>) -> Result<Response, Problem> {
     if wanted.from.or(wanted.until).is_some() || wanted.attempts.is_some() {
         return Err(Problem::invalid("from, until and attempts are for /v1/history"));
     }
-    bearer.work(move |client| wanted.page(client, None)).await
+    bearer.answer(move |client| wanted.page(client, None)).await
 }
 
 /// Read the history
@@ -136,14 +140,11 @@ pub async fn queue(
     (status = 200, description = "A page of jobs", body = JobPage),
     (status = "default", description = "Refused", body = Problem),
 ))]
-pub async fn history(
-    bearer: Bearer,
-    Query(wanted): Query<Selection>,
-) -> Result<Json<JobPage>, Problem> {
+pub async fn history(bearer: Bearer, Query(wanted): Query<Selection>) -> Result<Response, Problem> {
     let window = History {
         from: wanted.from.map(Timestamp::from_seconds),
         until: wanted.until.map(Timestamp::from_seconds),
         all_attempts: wanted.attempts.unwrap_or(false),
     };
-    bearer.work(move |client| wanted.page(client, Some(window))).await
+    bearer.answer(move |client| wanted.page(client, Some(window))).await
 }

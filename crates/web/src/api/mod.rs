@@ -8,6 +8,7 @@ mod nodes;
 mod problem;
 mod submit;
 mod traffic;
+mod turns;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -28,9 +29,10 @@ use utoipa_axum::routes;
 
 use crate::server::Terms;
 use crate::{metrics, page};
-use bearer::{Bearer, Turns};
+use bearer::Bearer;
 pub use nodes::state_name;
 use problem::Problem;
+use turns::Turns;
 
 /// From a request's headers to its answer.
 pub const REQUEST_TIME: Duration = Duration::from_secs(30);
@@ -54,6 +56,17 @@ pub struct Api {
 }
 
 type Shared = Arc<Api>;
+
+impl Api {
+    /// The work has the controller's own rights.
+    async fn for_stranger<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Client) -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let (client, turn) = (self.client.clone(), self.turns.take(None).await?);
+        Ok(turn.work(move || work(&client)).await?.0)
+    }
+}
 
 pub fn router(door: PathBuf, terms: watch::Receiver<Terms>) -> Router {
     let (api, mut description) = OpenApiRouter::<Shared>::with_openapi(Description::openapi())

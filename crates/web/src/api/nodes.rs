@@ -1,9 +1,11 @@
 //! The nodes, and the cluster as a whole.
 
-use axum::Json;
 use axum::extract::Query;
+use axum::response::Response;
+use drover_client::Client;
 use drover_model::{NodeName, NodeStatus, Timestamp};
 use drover_slurm::shared::NodeState;
+use drover_wire::call::ClusterStatus;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -92,18 +94,39 @@ impl From<NodeStatus> for Node {
     }
 }
 
+impl Paging {
+    fn page(self, client: &Client) -> Result<NodePage, Problem> {
+        let (length, after) = (page_length(self.limit)?, self.after.map(NodeName::from));
+        let all = client.cluster()?.nodes.into_iter();
+        let mut rest = all.skip_while(|status| Some(&status.node.name) <= after.as_ref());
+        let nodes: Vec<Node> = rest.by_ref().take(length).map(Node::from).collect();
+        let next = rest.next().and(nodes.last()).map(|last| last.name.clone());
+        Ok(NodePage { nodes, next })
+    }
+}
+
+impl Cluster {
+    fn new(ClusterStatus { settings, controller, .. }: ClusterStatus, user: String) -> Self {
+        Self {
+            name: settings.cluster_name,
+            version: controller.version,
+            now: Timestamp::from(std::time::SystemTime::now()).seconds(),
+            user,
+            partitions: settings.partitions.into_iter().map(|own| own.name).collect(),
+            pending_jobs: controller.pending_jobs,
+            running_jobs: controller.running_jobs,
+            next_job_id: controller.next_job.0,
+        }
+    }
+}
+
 /// List the nodes
 #[utoipa::path(get, path = "/v1/nodes", operation_id = "list_nodes", tag = "cluster", params(Paging), responses(
     (status = 200, description = "A page of nodes", body = NodePage),
     (status = "default", description = "Refused", body = Problem),
 ))]
-pub async fn list(bearer: Bearer, Query(paging): Query<Paging>) -> Result<Json<NodePage>, Problem> {
-    let (length, after) = (page_length(paging.limit)?, paging.after.map(NodeName::from));
-    let all = bearer.work(|client| Ok(client.cluster()?.nodes)).await?;
-    let mut rest = all.into_iter().skip_while(|status| Some(&status.node.name) <= after.as_ref());
-    let nodes: Vec<Node> = rest.by_ref().take(length).map(Node::from).collect();
-    let next = rest.next().and(nodes.last()).map(|last| last.name.clone());
-    Ok(Json(NodePage { nodes, next }))
+pub async fn list(bearer: Bearer, Query(paging): Query<Paging>) -> Result<Response, Problem> {
+    bearer.answer(|client| paging.page(client)).await
 }
 
 /// Describe the cluster
@@ -111,17 +134,7 @@ pub async fn list(bearer: Bearer, Query(paging): Query<Paging>) -> Result<Json<N
     (status = 200, description = "The cluster", body = Cluster),
     (status = "default", description = "Refused", body = Problem),
 ))]
-pub async fn cluster(bearer: Bearer) -> Result<Json<Cluster>, Problem> {
+pub async fn cluster(bearer: Bearer) -> Result<Response, Problem> {
     let user = bearer.account.user.name.clone();
-    let status = bearer.work(|client| Ok(client.cluster()?)).await?;
-    Ok(Json(Cluster {
-        name: status.settings.cluster_name,
-        version: status.controller.version,
-        now: Timestamp::from(std::time::SystemTime::now()).seconds(),
-        user,
-        partitions: status.settings.partitions.into_iter().map(|own| own.name).collect(),
-        pending_jobs: status.controller.pending_jobs,
-        running_jobs: status.controller.running_jobs,
-        next_job_id: status.controller.next_job.0,
-    }))
+    bearer.answer(|client| Ok(Cluster::new(client.cluster()?, user))).await
 }

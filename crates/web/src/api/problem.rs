@@ -82,6 +82,7 @@ pub async fn in_json(response: Response) -> Response {
     if status.is_success() || kind.is_some_and(|kind| kind == "application/json") {
         return response;
     }
+    let allowed = response.headers().get(header::ALLOW).cloned();
     let text = axum::body::to_bytes(response.into_body(), QUOTED_BYTES).await.unwrap_or_default();
     let detail = match status {
         StatusCode::PAYLOAD_TOO_LARGE => {
@@ -90,5 +91,7 @@ pub async fn in_json(response: Response) -> Response {
         _ if text.is_empty() => "/openapi.json lists the paths, methods and parameters".to_owned(),
         _ => String::from_utf8_lossy(&text).into_owned(),
     };
-    Problem::new(status, detail).into_response()
+    let mut response = Problem::new(status, detail).into_response();
+    response.headers_mut().extend(allowed.map(|methods| (header::ALLOW, methods)));
+    response
 }

@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use axum::Json;
 use axum::extract::Path;
+use axum::response::Response;
 use drover_client::{Client, traffic_matrix};
 use drover_model::{Flow, JobRef, hostlist};
 use drover_wire::call::{Reply, Request};
@@ -39,7 +39,7 @@ pub struct Cell {
     received_bytes: u64,
 }
 
-fn gather(client: &Client, job: &JobRef) -> Result<Json<Traffic>, Problem> {
+fn gather(client: &Client, job: &JobRef) -> Result<Traffic, Problem> {
     let run = jobs::find(client, job)?.run_id();
     let silent_nodes = match client.call(Request::RefreshTraffic(run))? {
         Reply::Samples { silent, .. } => hostlist::compress(&silent),
@@ -56,13 +56,13 @@ fn gather(client: &Client, job: &JobRef) -> Result<Json<Traffic>, Problem> {
         sent_bytes: flow.sent_bytes,
         received_bytes: flow.received_bytes,
     });
-    Ok(Json(Traffic {
+    Ok(Traffic {
         sent_bytes: total.sent_bytes,
         received_bytes: total.received_bytes,
         matrix: matrix.collect(),
         omitted: cells.len().saturating_sub(MOST_CELLS),
         silent_nodes,
-    }))
+    })
 }
 
 /// Read a job's network matrix
@@ -72,6 +72,6 @@ fn gather(client: &Client, job: &JobRef) -> Result<Json<Traffic>, Problem> {
     (status = 200, description = "Its traffic", body = Traffic),
     (status = "default", description = "Refused", body = Problem),
 ))]
-pub async fn show(bearer: Bearer, Path(named): Path<Named>) -> Result<Json<Traffic>, Problem> {
-    bearer.work(move |client| gather(client, &named.reference()?)).await
+pub async fn show(bearer: Bearer, Path(named): Path<Named>) -> Result<Response, Problem> {
+    bearer.answer(move |client| gather(client, &named.reference()?)).await
 }

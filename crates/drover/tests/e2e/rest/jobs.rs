@@ -125,6 +125,19 @@ fn the_queue_the_history_and_the_nodes_come_in_pages() {
     ] {
         assert_refused(served.ask(&served.token, path, options), status, phrase);
     }
+    assert!(served.fetch("", "/v1/nodes", "-i -X PUT").1.contains("allow: GET"));
+}
+
+#[test]
+fn jobs_with_long_texts_make_short_pages() {
+    let served = Served::start();
+    let long = "x".repeat(4000);
+    served.cluster.output(&format!("sbatch -H -a 1-150 -J {long} --comment {long} --wrap true"));
+    // Each task that is changed alone gets a record of its own.
+    served.cluster.output("seq -f 'update JobId=1_%g Nice=1' 150 | scontrol >/dev/null");
+    let first = served.get("/v1/jobs")["jobs"].as_array().unwrap().len();
+    assert!((100..150).contains(&first), "{first}");
+    assert_eq!(paged(&served, "/v1/jobs?", "jobs", "id").split(' ').count(), 150);
 }
 
 #[test]

@@ -7,10 +7,10 @@ use serde_json::Value;
 use super::Served;
 use crate::harness::{Cluster, USER, lacks_root, source};
 
-/// Leaves one job each completed, failed, cancelled, running and backfilled, and four waiting.
+/// Leaves one job each completed, failed, running and backfilled, two cancelled, and four waiting.
 fn work(cluster: &Cluster) {
-    cluster
-        .output("sbatch -W --wrap true; sbatch -W --wrap false; sbatch -H --wrap true; scancel 3");
+    cluster.output("sbatch -W --wrap true; sbatch -W --wrap false; sbatch -H -a 1-2 --wrap true");
+    cluster.output("scancel 3");
     cluster.output("sbatch -w n1 -n4 -t 60 --wrap './gate a'; sbatch -N2 -n8 -t 60 --wrap true");
     cluster.await_gate("a");
     cluster.output("sbatch -t 1 --wrap './gate b'; sbatch -H -a 1-3 --wrap true");
@@ -33,13 +33,14 @@ fn the_metrics_are_true_and_hold_all_that_the_dashboard_names() {
         (r#"drover_jobs{partition="main",state="running"}"#, 2),
         (r#"drover_jobs{partition="main",state="suspended"}"#, 0),
         (r#"drover_jobs_ended_total{state="failed"}"#, 1),
+        (r#"drover_jobs_ended_total{state="cancelled"}"#, 2),
         (r#"drover_nodes{state="mixed"}"#, 1),
         (r#"drover_cpus{state="allocated"}"#, 5),
         (r#"drover_partition_cpus{partition="main",state="idle"}"#, 3),
         (r#"drover_gpus{state="idle"}"#, 4),
         (r#"drover_calls_total{kind="submit"}"#, 7),
         (r#"drover_job_wait_seconds_bucket{le="+Inf"}"#, 4),
-        ("drover_jobs_submitted_total", 7),
+        ("drover_jobs_submitted_total", 10),
         ("drover_jobs_backfilled_total", 1),
     ] {
         assert_eq!(samples.get(series), Some(&f64::from(value)), "{series} in {text}");
@@ -69,7 +70,7 @@ fn sdiag_counts_jobs_and_calls_until_an_administrator_resets_it() {
     work(&cluster);
     let text = cluster.run_as(USER, "sdiag").succeeded();
     for lines in [
-        "Jobs submitted: 7\nJobs started:   4\nJobs completed: 1\nJobs canceled:  1\nJobs failed:    1\n",
+        "Jobs submitted: 10\nJobs started:   4\nJobs completed: 2\nJobs canceled:  2\nJobs failed:    0\n",
         "Jobs pending:   4\nJobs running:   2\n",
         "\tLast queue length: 1\n",
         "cycle start): 1\n",
@@ -86,4 +87,5 @@ fn sdiag_counts_jobs_and_calls_until_an_administrator_resets_it() {
     cluster.run_as(USER, "sdiag --reset").failed_saying("only an administrator");
     assert_eq!(cluster.output("sdiag -r"), "Reset scheduling statistics");
     assert_eq!(["jobs_submitted", "jobs_running"].map(figure), [0, 2]);
+    assert_eq!(["bf_last_backfilled_jobs", "bf_backfilled_jobs"].map(figure), [0, 1]);
 }

@@ -1,6 +1,6 @@
 //! When the server listens, over what, and for how many.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
@@ -59,6 +59,17 @@ fn a_port_that_is_taken_is_named() {
 }
 
 #[test]
+fn a_client_that_reads_no_answer_is_cut_off() {
+    let served = Served::start();
+    let mut stream = TcpStream::connect(&served.address).unwrap();
+    stream.set_write_timeout(Some(Duration::from_secs(200))).unwrap();
+    let request = b"GET /assets/page.css HTTP/1.1\r\nHost: head\r\n\r\n".repeat(100);
+    let mut writes = std::iter::repeat_with(|| stream.write_all(&request));
+    let end = writes.find_map(Result::err).unwrap().kind();
+    assert!(matches!(end, ErrorKind::ConnectionReset | ErrorKind::BrokenPipe), "{end:?}");
+}
+
+#[test]
 fn connections_that_say_nothing_keep_nobody_out_and_are_closed() {
     let served = Served::start();
     let connect = |_| {
@@ -71,6 +82,6 @@ fn connections_that_say_nothing_keep_nobody_out_and_are_closed() {
     assert_eq!(served.get("/v1/cluster")["running_jobs"], 0);
     for mut stream in silent {
         let end = stream.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
-        assert!(matches!(end, Ok(_) | Err(std::io::ErrorKind::ConnectionReset)), "{end:?}");
+        assert!(matches!(end, Ok(_) | Err(ErrorKind::ConnectionReset)), "{end:?}");
     }
 }
