@@ -71,7 +71,7 @@ fn certificates_renew_under_a_running_job_and_one_that_lapsed_is_refused() {
     assert_eq!(attached.wait().succeeded(), "done");
 
     hosts.start_daemon("n2");
-    wait_until("n2 says why", || hosts.log("n2").contains("certificate has expired"));
+    hosts.files.await_text("n2.log", "certificate has expired");
     assert!(hosts.output("head", "drover credentials | grep n2").contains("expired"));
 }
 

@@ -1,8 +1,8 @@
-//! Nothing that was acknowledged is lost, whatever is killed or full.
+//! Nothing that was acknowledged is lost, whatever is killed.
 
 use std::collections::BTreeSet;
 
-use crate::harness::{Cluster, lacks_namespaces, wait_until};
+use crate::harness::{Cluster, wait_until};
 
 const AGENTS: [&str; 4] = ["n1", "n2", "n3", "n4"];
 
@@ -84,7 +84,7 @@ fn work_carries_on_through_the_death_of(daemons: &[&str]) {
     cluster.kill(daemons);
     for gate in ["early", "during"] {
         cluster.open_gate(gate);
-        wait_until("it ends unattended", || cluster.path(&format!("{gate}.done")).exists());
+        cluster.await_file(&format!("{gate}.done"));
     }
     cluster.up("");
     cluster.open_gate("late");
@@ -117,78 +117,6 @@ fn running_work_outlives_every_daemon_at_once() {
 }
 
 #[test]
-fn a_full_disk_refuses_the_submit_and_damages_nothing() {
-    if lacks_namespaces() {
-        return;
-    }
-    let cluster = Cluster::not_started();
-    let scenario = r#"#!/bin/bash
-        set -e
-        mkdir disk && mount -t tmpfs -o size=8m,mode=755 tmpfs disk
-        drover up --dir disk/cluster --nodes 1 --cpus 1
-        trap 'rm -f disk/filler; drover down' EXIT
-        eval "$(drover env --dir disk/cluster)"
-        submit() {
-            { echo '#!/bin/sh'; head -c 100000 /dev/urandom | base64 | sed 's/^/#/'; } >job
-            sbatch --parsable --hold job >>acknowledged
-        }
-        submit
-        cat /dev/zero >disk/filler || true
-        for _ in {1..100}; do submit 2>refusal || break; done
-        squeue -h -o %i | sort -n >while-full
-        cp acknowledged acknowledged-while-full
-
-        rm disk/filler
-        submit
-        kill -9 "$(drover status | awk '$1 == "controller" { print $3 + 0 }')"
-        drover up
-        squeue -h -o %i | sort -n >afterwards
-        scontrol release "$(paste -sd, acknowledged)"
-        until [[ -z $(squeue -h) ]]; do sleep 0.1; done
-        sacct -nXP -o State | sort -u
-        drover down
-        cp disk/cluster/controller/drover.db* ."#;
-    cluster.script("scenario", scenario);
-    assert_eq!(cluster.output("unshare --mount ./scenario"), "COMPLETED");
-    let refusal = cluster.read("refusal");
-    assert!(refusal.contains("full") || refusal.contains("space"), "{refusal:?}");
-    assert_eq!(cluster.read("while-full"), cluster.read("acknowledged-while-full"));
-    assert_eq!(cluster.read("afterwards"), cluster.read("acknowledged"));
-    let store = rusqlite::Connection::open(cluster.path("drover.db")).unwrap();
-    let verdict = store.pragma_query_value(None, "integrity_check", |row| row.get::<_, String>(0));
-    assert_eq!(verdict.unwrap(), "ok");
-}
-
-#[test]
-fn a_jobs_next_step_waits_for_room_in_the_store() {
-    if lacks_namespaces() {
-        return;
-    }
-    let cluster = Cluster::not_started();
-    let scenario = r#"#!/bin/bash
-        set -e
-        drover up --dir small --nodes 1 --cpus 1
-        drover down --dir small
-        disk=small/controller
-        cp -a $disk saved && mount -t tmpfs -o size=8m tmpfs $disk && cp -a saved/. $disk
-        drover up --dir small
-        trap 'rm -f $disk/filler; drover down' EXIT
-        eval "$(drover env --dir small)"
-        step='BULK=$(head -c 90000 /dev/urandom | base64 -w0) srun true'
-        job=$(sbatch --parsable --wrap "./gate job; $step")
-        until [[ -e job.in ]]; do sleep 0.1; done
-        echo 'This gives the log a page to write in.' >>$disk/daemon.log
-        cat /dev/zero >$disk/filler || true
-        touch job.go
-        until grep -q 'cannot write to the store' $disk/daemon.log; do sleep 0.1; done
-        rm $disk/filler
-        until [[ -z $(squeue -h) ]]; do sleep 0.1; done
-        sacct -nXP -j "$job" -o State"#;
-    cluster.script("scenario", scenario);
-    assert_eq!(cluster.output("unshare --mount ./scenario"), "COMPLETED");
-}
-
-#[test]
 fn a_store_from_a_newer_release_is_refused_untouched() {
     let cluster = Cluster::start();
     cluster.output("srun true && drover down");
@@ -202,58 +130,4 @@ fn a_store_from_a_newer_release_is_refused_untouched() {
     cluster.run("drover up").failed_saying("newer");
     assert_eq!(cluster.output(fingerprint), before);
     assert_eq!(cluster.processes(), []);
-}
-
-#[test]
-fn a_node_with_a_full_spool_fails_no_job_and_drains_until_there_is_room() {
-    if lacks_namespaces() {
-        return;
-    }
-    let cluster = Cluster::not_started();
-    let scenario = r#"#!/bin/bash
-        set -e
-        drover up --dir small --nodes 1 --cpus 1
-        drover down --dir small
-        spool=small/nodes/n1/spool
-        mount -t tmpfs -o size=1m,mode=755 tmpfs $spool
-        drover up --dir small
-        trap 'drover down' EXIT
-        eval "$(drover env --dir small)"
-        cat /dev/zero >$spool/filler || true
-        job=$(sbatch --parsable --array=1-3 --wrap true)
-        until [[ $(sinfo -h -o %T) == drained ]]; do sleep 0.1; done
-        sinfo -h -o %E >reason
-        rm $spool/filler
-        until [[ -z $(squeue -h) ]]; do sleep 0.1; done
-        sacct -nXP -j "$job" -o State | xargs"#;
-    cluster.script("scenario", scenario);
-    assert_eq!(cluster.output("unshare --mount ./scenario"), "COMPLETED COMPLETED COMPLETED");
-    assert!(cluster.read("reason").contains("No space left"), "{}", cluster.read("reason"));
-}
-
-#[test]
-fn an_agent_starts_on_a_full_spool_and_reports_the_jobs_that_it_finds() {
-    if lacks_namespaces() {
-        return;
-    }
-    let cluster = Cluster::not_started();
-    let scenario = r#"#!/bin/bash
-        set -e
-        drover up --dir small --nodes 1 --cpus 1
-        drover down --dir small
-        spool=small/nodes/n1/spool
-        mount -t tmpfs -o size=1m,mode=755 tmpfs $spool
-        drover up --dir small
-        trap 'rm -f $spool/filler; drover down' EXIT
-        eval "$(drover env --dir small)"
-        job=$(sbatch --parsable --wrap './gate job; exit 3')
-        until [[ -e job.in ]]; do sleep 0.1; done
-        cat /dev/zero >$spool/filler || true
-        kill -9 "$(drover status --json | grep -Pzo '(?s)"agents".*?"pid": *\K\d+' | tr -d '\0')"
-        drover up
-        touch job.go
-        until [[ $(sinfo -h -o %T) == drained ]]; do sleep 0.1; done
-        sacct -nXPD -j "$job" -o State,ExitCode"#;
-    cluster.script("scenario", scenario);
-    assert_eq!(cluster.output("unshare --mount ./scenario"), "FAILED|3:0");
 }

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
-use crate::harness::{Hosts, USER, lacks_hosts, wait_until};
+use crate::harness::{Hosts, USER, lacks_hosts, signal_if_alive, wait_until};
 
 const LEASE: Duration = Duration::from_secs(8);
 
@@ -87,13 +87,9 @@ fn node_is_cut_off(besides: Besides) {
     let hosts = &scene.hosts;
     let its_agent_is_dead = besides == Besides::AgentIsDead;
     if besides == Besides::SupervisorsAreStopped {
-        let mut supervisors = hosts.files.processes();
-        supervisors.retain(|(_, words)| words.contains("n1/drover/spool/supervisors"));
-        supervisors.retain(|(_, words)| words.contains("__supervisor"));
+        let supervisors = hosts.files.supervisors("n1/drover/spool");
         assert!(supervisors.len() >= 2, "{supervisors:?}");
-        for (pid, _) in supervisors {
-            let _ = kill_process(Pid::from_raw(pid).unwrap(), Signal::STOP);
-        }
+        supervisors.into_iter().for_each(|pid| signal_if_alive(pid, Signal::STOP));
     }
     hosts.cut_off("n1");
     if its_agent_is_dead {

@@ -16,6 +16,7 @@ mod doors;
 mod durability;
 mod examples;
 mod failover;
+mod full_disks;
 mod gaps;
 mod gpus;
 mod harness;

@@ -1,8 +1,8 @@
 //! A step that has ended while its output still waits on its node.
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
-use crate::harness::{Cluster, Running};
+use crate::harness::{Cluster, Running, signal_if_alive};
 
 /// Returns an `srun` that is stopped, and whose connection has been broken.
 fn step_ends_unheard(cluster: &Cluster) -> Running {
@@ -20,11 +20,9 @@ fn step_ends_unheard(cluster: &Cluster) -> Running {
 fn srun_fails_and_says_so_if_the_output_of_finished_tasks_is_lost() {
     let cluster = Cluster::start();
     let srun = step_ends_unheard(&cluster);
-    for (pid, words) in cluster.processes() {
-        if words.contains("__supervisor") {
-            let _ = kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL);
-        }
-    }
+    let supervisors = cluster.supervisors("nodes/n1");
+    supervisors.iter().for_each(|&pid| signal_if_alive(pid, Signal::KILL));
+    cluster.await_exit(&supervisors);
     cluster.output("kill -CONT $(<srun.pid)");
     srun.wait().failed_saying("n1: the tasks finished, but the node failed");
 }
@@ -36,8 +34,9 @@ fn output_waits_for_the_agent_of_a_drained_node_to_restart() {
     cluster.output("scontrol update NodeName=n1 State=DRAIN Reason=upgrade");
     cluster.kill(&["n1"]);
     cluster.await_output("sinfo -h -n n1 -o %T", "drained*");
-    // Time for it to ask the way while the agent is absent. Too little would only prove less.
-    cluster.output("kill -CONT $(<srun.pid); sleep 1");
+    cluster.output("sdiag --reset && kill -CONT $(<srun.pid)");
+    // It has asked the way to its step while the agent is absent.
+    cluster.await_output("sdiag | grep -c STEP", "1");
     cluster.up("");
     assert_eq!(srun.wait().succeeded(), "result");
 }

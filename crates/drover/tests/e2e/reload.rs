@@ -1,8 +1,8 @@
 //! Reading the configuration again without a restart.
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
-use crate::harness::{Cluster, Hosts, USER, lacks_hosts, lacks_root, wait_until};
+use crate::harness::{Cluster, Hosts, USER, lacks_hosts, lacks_root, signal, wait_until};
 
 const TWO: &str = "[[partition]]\nname = 'main'\n[[partition]]\nname = 'extra'\n";
 
@@ -23,7 +23,7 @@ fn a_private_cluster_reads_its_file_again() {
     cluster.await_gate("a");
     cluster.write("drover.toml", "[[partition]]\nname = 'only'\n");
     for daemon in ["n1", "controller"] {
-        kill_process(Pid::from_raw(cluster.pid(daemon).unwrap()).unwrap(), Signal::HUP).unwrap();
+        signal(cluster.pid(daemon).unwrap(), Signal::HUP);
     }
     cluster.await_output("sinfo -h -o %P", "only*");
     cluster.open_gate("a");

@@ -1,6 +1,6 @@
 //! What `srun` does beyond Slurm's recorded behaviour: its streams, signals and terminal.
 
-use crate::harness::{Cluster, lacks_program, wait_until};
+use crate::harness::{Cluster, lacks_program};
 
 #[test]
 fn a_waiting_step_names_the_step_that_holds_its_cpus() {
@@ -9,7 +9,7 @@ fn a_waiting_step_names_the_step_that_holds_its_cpus() {
         cluster.submit("--wrap 'srun ./gate a & ./gate b; srun -o ran echo yes 2>waits; wait'");
     cluster.await_gate("a");
     cluster.open_gate("b");
-    wait_until("it says why", || cluster.read("waits").contains(&format!("step {job}.0 holds")));
+    cluster.await_text("waits", &format!("step {job}.0 holds"));
     cluster.open_gate("a");
     assert_eq!(cluster.finish(job, "State"), "COMPLETED");
     assert_eq!(cluster.read("ran"), "yes\n");

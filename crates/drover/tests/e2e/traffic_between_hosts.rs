@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::harness::{Hosts, USER, lacks_hosts, lacks_program, wait_until};
+use crate::harness::{Hosts, USER, lacks_hosts, lacks_program};
 use crate::traffic::install_talk;
 
 /// Run on both nodes: `./pair PORT BYTES` sends them from n1 to n2.
@@ -50,7 +50,7 @@ fn charge_two_jobs_beside_a_noisy_one(network: &str, ports: [u16; 3]) {
         |script: String| hosts.submit_as(USER, &format!("-N2 {network} --wrap '{script}'"));
     let noise = format!("until [ -e quiet ]; do ./pair {} 30000000; touch noisy; done", ports[0]);
     let noisy = submit(format!("srun sh -c \"{noise}\""));
-    wait_until("there is noise", || hosts.files.path("noisy").exists());
+    hosts.files.await_file("noisy");
     let jobs = [(ports[1], 100_000_000), (ports[2], 250_000_000)]
         .map(|(port, bytes)| (submit(format!("srun ./pair {port} {bytes}")), bytes));
     for (job, bytes) in jobs {
@@ -109,7 +109,7 @@ fn counts_are_exact_across_the_death_of_an_agent_and_of_the_controller() {
     // This agent finds the ended job, and dies with nobody to tell.
     hosts.files.write("n1.log", "");
     hosts.start_daemon("n1");
-    wait_until("the agent is up", || hosts.log("n1").contains("cannot reach the controller"));
+    hosts.files.await_text("n1.log", "cannot reach the controller");
     hosts.stop_daemon("n1", Signal::KILL);
     ["head", "n1"].into_iter().for_each(|host| hosts.start_daemon(host));
     hosts.files.open_gate("b");

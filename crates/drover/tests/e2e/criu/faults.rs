@@ -2,10 +2,10 @@
 
 use drover_client::Client;
 use drover_model::{JobId, Phase};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
 use super::{Saving, numbers};
-use crate::harness::{USER, wait_until};
+use crate::harness::{USER, signal, signal_if_alive, wait_until};
 
 /// A job that started over would fail here.
 const ONCE: &str = "mkdir once.$SLURM_JOB_ID || exit 9";
@@ -14,10 +14,6 @@ fn progress(cluster: &Saving, job: u64) -> Option<(Phase, u32)> {
     let client = Client::at(cluster.directory().join("door.sock"));
     let status = client.checkpoint_status(JobId(job).into(), None).ok()?;
     status.record.activity.map(|now| (now.progress().phase, now.progress().awaited.len()))
-}
-
-fn signal(pid: i32, signal: Signal) {
-    kill_process(Pid::from_raw(pid).unwrap(), signal).unwrap();
 }
 
 #[test]
@@ -47,7 +43,7 @@ fn a_job_finishes_from_its_periodic_checkpoint_when_a_node_dies() {
     for (pid, _) in cluster.processes() {
         let variables = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
         if variables.split(|&byte| byte == 0).any(|entry| entry == b"SLURMD_NODENAME=n2") {
-            let _ = kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL);
+            signal_if_alive(pid, Signal::KILL);
         }
     }
     cluster.await_output(&format!("squeue -h -j {job} -o %N"), "n[1,3]");

@@ -14,7 +14,7 @@ use std::ops::Deref;
 
 use rustix::thread::UnshareFlags;
 
-use crate::harness::{Cluster, USER, lacks_namespaces, lacks_program, wait_until};
+use crate::harness::{Cluster, USER, lacks_namespaces, lacks_program};
 
 pub struct Saving(Cluster);
 
@@ -33,12 +33,9 @@ impl Saving {
         if lacks_namespaces() || lacks_program("criu") || lacks_program("ip") {
             return None;
         }
-        // SAFETY: the table of descriptors is not among what is unshared.
-        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET | UnshareFlags::NEWNS) }
-            .unwrap();
-        let cluster = Cluster::not_started();
+        let cluster = Cluster::in_namespaces(UnshareFlags::NEWNET);
         // CRIU's cache stays out of the machine's own /run.
-        cluster.output("mount --make-rprivate / && mount -t tmpfs run /run && ip link set lo up");
+        cluster.output("mount -t tmpfs run /run && ip link set lo up");
         cluster.write("drover.toml", toml);
         cluster.up("--nodes 4 --cpus 4 --memory 4000 --config drover.toml");
         Some(Self(cluster))
@@ -67,11 +64,6 @@ impl Saving {
     pub fn migrate(&self, job: u64, nodes: &str) {
         self.user(&format!("drover migrate {job} --to '{nodes}'"));
         assert_eq!(self.output(&format!("squeue -h -j {job} -o %N")), nodes);
-    }
-
-    #[track_caller]
-    pub fn await_text(&self, file: &str, text: &str) {
-        wait_until(&format!("{file} has {text:?}"), || self.read(file).contains(text));
     }
 
     /// Starts the cluster again, with a CRIU that first waits at the gate that the file `phase` names.

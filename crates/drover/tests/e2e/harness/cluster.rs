@@ -3,15 +3,16 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
+use rustix::thread::UnshareFlags;
 use serde_json::Value;
 use tempfile::TempDir;
 
 use super::command::{Ran, Running};
-use super::wait_until;
+use super::{process, wait_until};
 
 const SHAPE: &str = "--nodes 4 --cpus 4 --memory 4000";
 
@@ -47,6 +48,17 @@ impl Cluster {
 
     pub fn not_started() -> Self {
         Self::prepare(None, false)
+    }
+
+    /// Not started. The calling thread, and all that it starts, moves to a new mount namespace, and
+    /// to any others that are named. Needs root.
+    pub fn in_namespaces(others: UnshareFlags) -> Self {
+        assert!(!others.contains(UnshareFlags::FILES));
+        // SAFETY: the table of descriptors is not among what is unshared.
+        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS | others) }.unwrap();
+        let cluster = Self::not_started();
+        cluster.output("mount --make-rprivate /");
+        cluster
     }
 
     /// An empty home directory, nothing configured, and only `drover` on `PATH`. The commands of
@@ -172,10 +184,18 @@ impl Cluster {
     }
 
     #[track_caller]
+    pub fn await_file(&self, name: &str) {
+        wait_until(&format!("there is a file {name}"), || self.path(name).exists());
+    }
+
+    #[track_caller]
+    pub fn await_text(&self, file: &str, text: &str) {
+        wait_until(&format!("{file} has {text:?}"), || self.read(file).contains(text));
+    }
+
+    #[track_caller]
     pub fn await_gate(&self, name: &str) {
-        wait_until(&format!("a job is at gate {name}"), || {
-            self.path(&format!("{name}.in")).exists()
-        });
+        self.await_file(&format!("{name}.in"));
     }
 
     pub fn open_gate(&self, name: &str) {
@@ -209,26 +229,30 @@ impl Cluster {
     pub fn kill(&self, daemons: &[&str]) {
         let pids: Vec<i32> = daemons.iter().map(|daemon| self.pid(daemon).unwrap()).collect();
         for pid in pids {
-            kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
+            process::signal(pid, Signal::KILL);
         }
     }
 
     /// The pid and command line of each process that runs this cluster's binary or in its directories.
     pub fn processes(&self) -> Vec<(i32, String)> {
-        let scratch = self.scratch("");
-        let describe = |process: &Path| {
-            let pid = process.file_name()?.to_str()?.parse().ok()?;
-            let inside =
-                |link| process.join(link).read_link().is_ok_and(|to| to.starts_with(&scratch));
-            let words =
-                (inside("exe") || inside("cwd")).then(|| fs::read(process.join("cmdline")))?;
-            Some((pid, String::from_utf8_lossy(&words.ok()?).replace('\0', " ")))
-        };
-        fs::read_dir("/proc")
-            .unwrap()
-            .flatten()
-            .filter_map(|entry| describe(&entry.path()))
+        process::under(&self.scratch(""))
+    }
+
+    /// The pids of the supervisors whose command line has this in it.
+    pub fn supervisors(&self, spool: &str) -> Vec<i32> {
+        let is_one = |words: &str| words.contains("__supervisor") && words.contains(spool);
+        self.processes()
+            .into_iter()
+            .filter(|(_, words)| is_one(words))
+            .map(|(pid, _)| pid)
             .collect()
+    }
+
+    #[track_caller]
+    pub fn await_exit(&self, pids: &[i32]) {
+        wait_until(&format!("{pids:?} have exited"), || {
+            self.processes().iter().all(|(pid, _)| !pids.contains(pid))
+        });
     }
 }
 
@@ -245,7 +269,7 @@ impl Drop for Cluster {
         });
         let left = self.processes();
         for (pid, _) in &left {
-            let _ = kill_process(Pid::from_raw(*pid).unwrap(), Signal::KILL);
+            process::signal_if_alive(*pid, Signal::KILL);
         }
         if std::thread::panicking() {
             eprintln!("{}{}", down.stdout, down.stderr);

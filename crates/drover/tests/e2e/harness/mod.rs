@@ -6,6 +6,7 @@
 mod cluster;
 mod command;
 mod hosts;
+mod process;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -15,8 +16,11 @@ pub use cluster::Cluster;
 pub use command::{Ran, Running};
 pub use drover_test_postgres::{Options as PostgresOptions, Postgres};
 pub use hosts::{EXTRA_GROUP, Hosts, keep_namespaces, lacks_hosts};
+pub use process::{signal, signal_if_alive};
 
 const DEADLINE: Duration = Duration::from_secs(120);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 /// Ordinary users. Neither needs an account.
 pub const USER: u32 = 65534;
@@ -38,7 +42,7 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 
 /// Runs a command again and again until it prints this.
 #[track_caller]
-pub fn await_output(expected: &str, run: impl Fn() -> command::Ran) {
+pub fn await_output(expected: &str, run: impl Fn() -> Ran) {
     let since = Instant::now();
     wait_until(&format!("a command prints {expected:?}"), || {
         let ran = run();
@@ -47,9 +51,6 @@ pub fn await_output(expected: &str, run: impl Fn() -> command::Ran) {
         is_expected
     });
 }
-
-const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 /// Whether the test must be skipped for lack of `what`: `if lacks(..) { return; }`.
 #[must_use]

@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
 use super::*;
-use crate::harness::lacks_hosts;
-use crate::harness::{Cluster, wait_until};
+use crate::harness::{Cluster, lacks_hosts, signal, wait_until};
 
 const NODES: [&str; 2] = ["n1", "n2"];
 
@@ -150,7 +149,7 @@ fn a_killed_keeper_breaks_no_task_and_leaks_nothing() {
     let pids = keepers(&hosts);
     assert_eq!(pids.len(), 2);
     for pid in pids {
-        kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
+        signal(pid, Signal::KILL);
     }
     hosts.files.open_gate("job");
     await_nothing_left(&hosts, &before);

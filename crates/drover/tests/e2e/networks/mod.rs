@@ -7,8 +7,7 @@ mod leases;
 
 use serde_json::Value;
 
-use crate::harness::Hosts;
-use crate::harness::{USER, source};
+use crate::harness::{Hosts, USER, source};
 
 /// All that Drover could leave in a host's network.
 const NETWORK_STATE: &str = "ip -o link | cut -d: -f2; ip -4 route show table all; nft list ruleset

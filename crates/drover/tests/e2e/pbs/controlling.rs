@@ -2,7 +2,7 @@
 
 use super::{attributes, await_state, qsub};
 use crate::criu::Saving;
-use crate::harness::{Cluster, wait_until};
+use crate::harness::Cluster;
 
 #[test]
 fn qdel_ends_jobs_and_subjobs_and_goes_on_past_a_bad_id() {
@@ -59,7 +59,7 @@ fn qsig_signals_and_suspends_only_what_runs() {
     let held = qsub(&cluster, "-h", "true");
     cluster.await_gate("g");
     cluster.output(&format!("qsig -s SIGUSR1 {id}"));
-    wait_until("the script hears it", || cluster.path("heard").exists());
+    cluster.await_file("heard");
     cluster.output(&format!("qsig -s suspend {id}"));
     await_state(&cluster, &id, "S");
     cluster.output(&format!("qsig -s resume {id} && qsig {id}"));
