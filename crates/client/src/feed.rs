@@ -1,11 +1,9 @@
 //! Reading the controller's feed of changes, through the restart of any daemon.
 
-use std::io;
 use std::time::{Duration, Instant};
 
 use drover_wire::call::Reply;
 use drover_wire::watch::{Changes, Interest, Position, WatchRequest};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::{Client, Error, Patience, Session};
 
@@ -61,13 +59,7 @@ impl Feed {
             let Some(left) = deadline.checked_duration_since(Instant::now()) else {
                 return Ok(None);
             };
-            let timeout = Timespec::try_from(call.retry_in().unwrap_or(left).min(left)).ok();
-            let mut readable =
-                call.descriptor().map(|link| PollFd::from_borrowed_fd(link, PollFlags::IN));
-            match poll(readable.as_mut_slice(), timeout.as_ref()) {
-                Ok(_) | Err(rustix::io::Errno::INTR) => {}
-                Err(errno) => return Err(io::Error::from(errno).into()),
-            }
+            call.wait(Some(left))?;
         }
     }
 }

@@ -3,11 +3,11 @@
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use drover_model::{JobKind, RefusalKind, RunId};
 use drover_wire::Opening;
-use drover_wire::call::{Call, Follow, Reply, Request, RequestId};
+use drover_wire::call::{Call, Follow, RECEIPT_LIFE, Reply, Request, RequestId};
 use drover_wire::frame::{self, FrameBuffer, FrameError};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -20,6 +20,8 @@ pub struct Session {
     client: Client,
     call: Call,
     link: Link,
+    /// By the time of day, which passes while this machine sleeps.
+    opened: SystemTime,
     failing_since: Option<Instant>,
     /// A connection was lost between the request and its reply.
     went_unanswered: bool,
@@ -36,7 +38,7 @@ impl Session {
         rustix::rand::getrandom(&mut id, rustix::rand::GetRandomFlags::empty())
             .map_err(io::Error::from)?;
         // Ids that rise with time are cheaper to store. Nothing relies on the clock.
-        let now = drover_model::Timestamp::from(std::time::SystemTime::now());
+        let now = drover_model::Timestamp::from(SystemTime::now());
         id[..4].copy_from_slice(&((now.0 >> 6) as u32).to_be_bytes());
         Self::open_with_id(client, RequestId(id), request)
     }
@@ -46,9 +48,10 @@ impl Session {
         id: RequestId,
         request: Request,
     ) -> Result<Self, Error> {
-        let call = Call { id, request };
+        let (call, opened) = (Call { id, request }, SystemTime::now());
         let link = Link::Down { retry_at: Instant::now() };
-        let mut session = Self { client, call, link, failing_since: None, went_unanswered: false };
+        let mut session =
+            Self { client, call, link, opened, failing_since: None, went_unanswered: false };
         session.connect()?;
         Ok(session)
     }
@@ -58,14 +61,19 @@ impl Session {
             if let Some(reply) = self.advance()? {
                 return Ok(reply);
             }
-            let timeout = self.retry_in().and_then(|pause| Timespec::try_from(pause).ok());
-            let mut readable = self
-                .descriptor()
-                .map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN));
-            match poll(readable.as_mut_slice(), timeout.as_ref()) {
-                Ok(_) | Err(rustix::io::Errno::INTR) => {}
-                Err(errno) => return Err(io::Error::from(errno).into()),
-            }
+            self.wait(None)?;
+        }
+    }
+
+    /// Until it is time to call `advance`, or for as long as `limit`.
+    pub(crate) fn wait(&self, limit: Option<Duration>) -> io::Result<()> {
+        let pause = self.retry_in().into_iter().chain(limit).min();
+        let timeout = pause.and_then(|pause| Timespec::try_from(pause).ok());
+        let mut readable =
+            self.descriptor().map(|stream| PollFd::from_borrowed_fd(stream, PollFlags::IN));
+        match poll(readable.as_mut_slice(), timeout.as_ref()) {
+            Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
+            Err(errno) => Err(errno.into()),
         }
     }
 
@@ -139,6 +147,9 @@ impl Session {
     }
 
     fn connect(&mut self) -> Result<(), Error> {
+        if self.could_take_effect_twice() {
+            return Err(self.unreachable("the call is too old to be repeated safely".to_owned()));
+        }
         let (mut opening, call) = (Vec::new(), Box::new(self.call.clone()));
         let call = match self.client.on_behalf_of.clone() {
             Some(user) => Opening::CallFor(user, call),
@@ -153,6 +164,9 @@ impl Session {
         let socket = self.client.socket.clone();
         match sent {
             Ok(link) => self.link = link,
+            Err(error) if error.kind() == io::ErrorKind::NotFound && self.is_in_doubt() => {
+                return Err(self.unreachable("it has been stopped".to_owned()));
+            }
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 return Err(Error::NotRunning { socket });
             }
@@ -182,6 +196,19 @@ impl Session {
             )
     }
 
+    /// A command, or the daemon that it called, may be frozen for longer than a receipt is kept.
+    /// A step may rightly wait that long, and a save is known for as long as its job.
+    fn could_take_effect_twice(&self) -> bool {
+        self.is_in_doubt()
+            && !matches!(self.call.request, Request::StartStep(_) | Request::Checkpoint(_))
+            && self.opened.elapsed().is_ok_and(|age| age >= RECEIPT_LIFE)
+    }
+
+    fn unreachable(&self, cause: String) -> Error {
+        let (socket, is_in_doubt) = (self.client.socket.clone(), self.is_in_doubt());
+        Error::Unreachable { socket, cause, is_in_doubt }
+    }
+
     fn outwaits(&self, refusal: RefusalKind) -> bool {
         refusal == RefusalKind::Unreachable
             || refusal == RefusalKind::StoreFailed && self.patience_for_its_job().is_some()
@@ -205,12 +232,50 @@ impl Session {
     fn lose(&mut self, cause: String) -> Result<(), Error> {
         let patience = self.patience_for_its_job().unwrap_or(self.client.patience);
         let since = *self.failing_since.get_or_insert_with(Instant::now);
-        let pause = patience.pause(since).ok_or_else(|| Error::Unreachable {
-            socket: self.client.socket.clone(),
-            cause,
-            is_in_doubt: self.is_in_doubt(),
-        })?;
+        let pause = patience.pause(since).ok_or_else(|| self.unreachable(cause))?;
         self.link = Link::Down { retry_at: Instant::now() + pause };
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use drover_model::JobAction;
+
+    use super::*;
+
+    /// The door took the call, and closed without a reply.
+    fn unanswered(door: &UnixListener, client: &Client) -> (Session, Opening) {
+        let cancel = Request::Act { filter: Box::default(), action: JobAction::Cancel };
+        let session = client.open(cancel).unwrap();
+        (session, FrameBuffer::default().read(door.accept().unwrap().0).unwrap())
+    }
+
+    #[test]
+    fn an_unanswered_call_is_repeated_while_its_receipt_is_kept_and_is_otherwise_in_doubt() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("door");
+        let door = UnixListener::bind(&path).unwrap();
+        let client = Client::at(&path).with_patience(Patience::Endless);
+
+        let (mut recent, first) = unanswered(&door, &client);
+        std::thread::scope(|scope| {
+            scope.spawn(move || assert_eq!(recent.next_reply().unwrap(), Reply::Done));
+            let stream = door.accept().unwrap().0;
+            assert_eq!(FrameBuffer::default().read::<Opening>(&stream).unwrap(), first);
+            frame::write(&stream, &Reply::Done).unwrap();
+        });
+
+        let (mut old, _) = unanswered(&door, &client);
+        old.opened -= RECEIPT_LIFE;
+        assert!(old.advance().unwrap().is_none());
+        old.wait(None).unwrap();
+        assert!(old.advance().unwrap_err().to_string().contains(IN_DOUBT));
+
+        let (mut orphaned, _) = unanswered(&door, &client);
+        std::fs::remove_file(&path).unwrap();
+        assert!(orphaned.next_reply().unwrap_err().to_string().contains(IN_DOUBT));
     }
 }

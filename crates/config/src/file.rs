@@ -1,22 +1,18 @@
-//! The file's keys, and the checks that take more than one value.
+//! The keys at the top of the file, and the tables beneath it.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use drover_model::{
-    NetworkSettings, NodeGroup, NodeName, Partition, PartitionPreemption, PreemptMode, Settings,
-    SiteScripts, SwitchTree, TimeLimit, hostlist, limits,
-};
+use drover_model::{NetworkSettings, NodeName, Settings, SiteScripts, SwitchTree};
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::gpus::{self, ForEachGpu};
 use crate::keys::table;
+use crate::nodes::{self, NodeLists, NodesEntry};
+use crate::partitions::{self, PartitionEntry};
 use crate::switches::{self, SwitchEntry};
 use crate::values::{
-    Adapters, Address, Count, Directory, Features, Gpus, Hostlist, Lifetime, Limit, Megabytes,
-    Name, Network, Period, Port, Preempting, Program, State, Tier, TunnelPort, Uid, Wait, Weight,
-    Windows,
+    AbsolutePath, Adapters, Address, Count, Directory, Lifetime, Megabytes, Name, Period, Port,
+    TunnelPort, Uid, Wait, Windows,
 };
 use crate::{Host, Mistake};
 
@@ -37,7 +33,7 @@ table! {
         min_job_age: Option<Wait>,
         /// Absolute path, run as `PROGRAM -s SUBJECT RECIPIENT` for `--mail-type`. Default: `mail`
         /// in /usr/bin or /bin.
-        mail_program: Option<Program>,
+        mail_program: Option<AbsolutePath>,
         /// Up to 8 interfaces with IPv4 addresses, for [private networks](../networks.md). Those at
         /// the same place in each node's list must reach each other. Default: the one that reaches
         /// the controller; `lo` with `drover up`.
@@ -51,27 +47,29 @@ table! {
         /// controller](../nodes.md#lost-nodes). Default: `"5m"`.
         lease: Option<Period>,
         /// How many of each [licence](../reservations.md#licences) the cluster has, as in
-        /// `"matlab:10,ansys:4"`. `licenses` is the same.
+        /// `"matlab:10,ansys:4"`. `licenses` is the same. Default: none.
         #[serde(alias = "licenses")]
         licences: Option<crate::licences::Licences>,
         /// The PostgreSQL database that holds the queue and its history, as a `postgres://` URL.
         /// Default: SQLite, in a file on the controller's host.
         store: Option<Spanned<crate::values::Store>>,
-    /// How long a job that has ended stays in `sacct`, such as `"365d"`. Default: `"forever"`.
-    keep_history: Option<crate::values::Retention>,
+        /// How long a job that has ended stays in `sacct`, such as `"365d"`. Default: `"forever"`.
+        keep_history: Option<crate::values::Retention>,
         /// Where CRIU's [checkpoints](../checkpoints.md#what-is-kept) go: shared by every node, and
         /// not writable by users. Default: `checkpoints` in the directory of `drover up`; otherwise
         /// none, and `--checkpoint` is refused.
         checkpoint_dir: Option<Directory>,
         /// Absolute path of a [script](../nodes.md#site-scripts) that a node runs before a job's
-        /// first step there.
-        prolog: Option<Program>,
+        /// first step there. Default: none.
+        prolog: Option<AbsolutePath>,
         /// Absolute path of a script that a node runs once a job's processes there are gone.
-        epilog: Option<Program>,
+        /// Default: none.
+        epilog: Option<AbsolutePath>,
         /// Wait until a prolog or epilog is killed and counts as failed. Default: `"10m"`.
         script_timeout: Option<Period>,
         /// Absolute path of a script that a node runs before it takes work, and then at intervals.
-        health_check: Option<Program>,
+        /// Default: none.
+        health_check: Option<AbsolutePath>,
         /// Wait between health checks. Default: `"5m"`.
         health_check_interval: Option<Period>,
         /// Hosts only: the controller's name or IP address, with or without `:PORT`. Default:
@@ -84,7 +82,7 @@ table! {
         run_dir: Option<Spanned<Directory>>,
         /// CRIU's path, for [checkpoints](../checkpoint-images.md). Each agent reads its own when
         /// it starts. Default: found on `PATH`.
-        criu: Option<Program>,
+        criu: Option<AbsolutePath>,
         /// Hosts only: where a compute node listens; 0 takes any free port. Default: `7408`.
         agent_port: Option<Spanned<Port>>,
         /// Hosts only: how many CPUs this node offers to jobs. Default: detected.
@@ -122,76 +120,6 @@ table! {
         /// Turns on the [REST API, the page](../rest.md) and the [metrics](../monitoring.md).
         rest: Option<crate::Rest>,
     }
-}
-
-table! {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields, expecting = "a [[partition]] table, with double brackets")]
-    struct PartitionEntry {
-        /// Required.
-        name: Spanned<Name>,
-        /// Its nodes; partitions may overlap. Default: every node.
-        nodes: Option<Spanned<Hostlist>>,
-        /// With `true`, it takes the jobs that name no partition. Default: the first partition
-        /// does.
-        default: Option<Spanned<bool>>,
-        /// `up`; `down` starts no jobs; `drain` takes no jobs; `inactive` does neither. Default:
-        /// `"up"`.
-        state: Option<State>,
-        /// The longest time limit. Default: `"unlimited"`.
-        max_time: Option<Limit>,
-        /// Time limit of a job that names none. Default: its `max_time`.
-        default_time: Option<Spanned<Limit>>,
-        /// The most nodes for one job. Default: no limit.
-        max_nodes: Option<Count>,
-        /// Jobs of a higher tier come before all others, and may
-        /// [preempt](../scheduling.md#preemption) those of a lower one. Default: `1`.
-        priority_tier: Option<Tier>,
-        /// What preemption does to its jobs: `off`, `cancel`, `requeue` or `suspend`. Default:
-        /// `"off"`.
-        preempt_mode: Option<Preempting>,
-        /// Wait for which its jobs run on once they are chosen for preemption. Default: `0`.
-        grace_time: Option<Wait>,
-        /// Its jobs' [priority](../accounts.md#priority), against other partitions'. Default: `1`.
-        priority_factor: Option<Weight>,
-        /// The QOS whose [limits](../accounts.md#limits) bind all of its jobs.
-        qos: Option<Name>,
-        /// `--network` for a job that names none. A job that names several partitions takes the
-        /// first private one. Default: the host's network.
-        network: Option<Network>,
-        /// Replaces the cluster's.
-        default_memory_per_cpu: Option<Megabytes>,
-    }
-}
-
-table! {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields, expecting = "a [[nodes]] table, with double brackets")]
-    struct NodesEntry {
-        /// The nodes. Required.
-        names: Spanned<Hostlist>,
-        /// Names for `--constraint` and `--prefer`.
-        features: Option<Features>,
-        /// Replaces the cluster's.
-        adapters: Option<Adapters>,
-        /// Replaces the cluster's.
-        windows: Option<Windows>,
-        /// Nodes of lower weight are used first.
-        weight: Option<Spanned<Weight>>,
-        /// [Declares GPUs](../gpus.md#finding-and-declaring-gpus): `4`, `"a100:4"` or
-        /// `"a100:2,v100:2"`; `0` offers none. Default: those found.
-        gpus: Option<Gpus>,
-        /// One file for each GPU, in the runtime's order; or a list, in which each GPU's entry may
-        /// name several. Default: those of the GPUs found.
-        gpu_devices: Option<Spanned<ForEachGpu>>,
-        /// For each GPU the CPUs next to it, numbered as `scontrol -d show job` does; or one list
-        /// for all. Default: as the driver says.
-        gpu_cpus: Option<Spanned<ForEachGpu>>,
-    }
-}
-
-pub fn mistake<T>(value: &Spanned<T>, problem: impl ToString) -> Mistake {
-    Mistake { place: value.span(), problem: problem.to_string() }
 }
 
 impl File {
@@ -261,19 +189,19 @@ impl File {
 
     pub fn settings(self, known: Option<&[NodeName]>) -> Result<Settings, Mistake> {
         let defaults = Settings::default();
-        let mut lists = NodeLists { known, room: limits::HOSTLIST_NAMES };
+        let mut lists = NodeLists::new(known);
         let seconds = |wait: Option<Wait>, default| wait.map_or(default, |wait| wait.0);
         let period = |period: Option<Period>, default| period.map_or(default, |period| period.0);
-        let path = |program: Option<Program>| program.map(|program| program.0.into());
+        let path = |path: Option<AbsolutePath>| path.map(|path| path.0.into());
         Ok(Settings {
             cluster_name: self.name.map_or(defaults.cluster_name, |name| name.0),
             partitions: match self.partition.is_empty() {
                 true => defaults.partitions,
-                false => partitions(&self.partition, &mut lists)?,
+                false => partitions::read(&self.partition, &mut lists)?,
             },
-            node_groups: node_groups(self.nodes, &mut lists)?,
+            node_groups: nodes::groups(self.nodes, &mut lists)?,
             switch_tree: SwitchTree {
-                switches: switches::tree(&self.switch, |list| lists.expand(list))?,
+                switches: switches::tree(&self.switch, &mut lists)?,
                 max_wait: seconds(self.max_switch_wait, defaults.switch_tree.max_wait),
             },
             default_memory_per_cpu_mb: self.default_memory_per_cpu.map(|memory| memory.0),
@@ -309,108 +237,4 @@ impl File {
             administrators: self.administrators.into_iter().map(|uid| uid.0).collect(),
         })
     }
-}
-
-struct NodeLists<'a> {
-    known: Option<&'a [NodeName]>,
-    /// How many more names the file may expand to.
-    room: usize,
-}
-
-impl NodeLists<'_> {
-    fn expand(&mut self, list: &Spanned<Hostlist>) -> Result<Vec<NodeName>, Mistake> {
-        let names = list.get_ref().expand().map_err(|error| mistake(list, error))?;
-        let room = self.room.checked_sub(names.len());
-        self.room = room.ok_or_else(|| mistake(list, hostlist::InvalidHostlist::TooMany))?;
-        if names.is_empty() {
-            return Err(mistake(list, "this names no node; write a list such as \"n[1-4]\""));
-        }
-        if let Some(known) = self.known
-            && let Some(stranger) = names.iter().find(|name| !known.contains(name))
-        {
-            let known = hostlist::compress(known);
-            return Err(mistake(
-                list,
-                format!("there is no node {stranger}; the cluster has {known}"),
-            ));
-        }
-        Ok(names)
-    }
-}
-
-fn partitions(
-    entries: &[PartitionEntry],
-    lists: &mut NodeLists,
-) -> Result<Vec<Partition>, Mistake> {
-    let default = default_partition(entries)?;
-    let mut names = BTreeSet::new();
-    let convert = |(index, entry): (usize, &PartitionEntry)| {
-        let name = &entry.name.get_ref().0;
-        if !names.insert(name.clone()) {
-            return Err(mistake(&entry.name, format!("there is already a partition {name}")));
-        }
-        let max_time = entry.max_time.as_ref().map_or(TimeLimit::Unlimited, |limit| limit.0);
-        if let Some(time) = entry.default_time.as_ref().filter(|time| time.get_ref().0 > max_time) {
-            return Err(mistake(time, "default_time is longer than max_time; shorten it"));
-        }
-        Ok(Partition {
-            name: name.clone(),
-            nodes: entry.nodes.as_ref().map(|list| lists.expand(list)).transpose()?,
-            is_default: index == default,
-            preemption: PartitionPreemption {
-                tier: entry.priority_tier.as_ref().map_or(1, |tier| tier.0),
-                mode: entry.preempt_mode.as_ref().map_or(PreemptMode::Off, |mode| mode.0),
-                grace_time: entry.grace_time.as_ref().map_or(0, |wait| wait.0),
-            },
-            state: entry.state.as_ref().map(|state| state.0).unwrap_or_default(),
-            max_time,
-            default_time: entry.default_time.as_ref().map(|limit| limit.get_ref().0),
-            network: entry.network.as_ref().map(|network| network.0.clone()),
-            priority_factor: entry.priority_factor.as_ref().map_or(1, |factor| factor.0),
-            qos: entry.qos.as_ref().map(|name| name.0.to_ascii_lowercase()),
-            max_nodes: entry.max_nodes.as_ref().map(|count| count.0),
-            default_memory_per_cpu_mb: entry.default_memory_per_cpu.as_ref().map(|size| size.0),
-        })
-    };
-    entries.iter().enumerate().map(convert).collect()
-}
-
-/// The one that says so, or else the first that does not deny it.
-fn default_partition(entries: &[PartitionEntry]) -> Result<usize, Mistake> {
-    let marks = || entries.iter().map(|entry| entry.default.as_ref());
-    let mut chosen = marks()
-        .enumerate()
-        .filter_map(|(index, mark)| mark.filter(|mark| *mark.get_ref()).map(|mark| (index, mark)));
-    match (chosen.next(), chosen.next()) {
-        (_, Some((_, second))) => Err(mistake(second, "another partition is already the default")),
-        (Some((index, _)), None) => Ok(index),
-        (None, None) => marks()
-            .position(|mark| mark.is_none())
-            .ok_or_else(|| mistake(&entries[0].name, "one partition must have default = true")),
-    }
-}
-
-fn node_groups(entries: Vec<NodesEntry>, lists: &mut NodeLists) -> Result<Vec<NodeGroup>, Mistake> {
-    let mut weights = BTreeMap::new();
-    let convert = |entry: NodesEntry| {
-        let nodes = lists.expand(&entry.names)?;
-        if let Some(weight) = &entry.weight {
-            let new = weight.get_ref().0;
-            for node in &nodes {
-                if let Some(old) = weights.insert(node.clone(), new).filter(|&old| old != new) {
-                    return Err(mistake(weight, format!("{node} already has the weight {old}")));
-                }
-            }
-        }
-        let features = entry.features.map(|features| features.0).unwrap_or_default();
-        Ok(NodeGroup {
-            nodes,
-            features,
-            gpus: gpus::declared(entry.gpus, entry.gpu_devices, entry.gpu_cpus)?,
-            adapters: entry.adapters.map(|adapters| adapters.0).unwrap_or_default(),
-            windows: entry.windows.map(|windows| windows.0),
-            weight: entry.weight.map(|weight| weight.into_inner().0),
-        })
-    };
-    entries.into_iter().map(convert).collect()
 }

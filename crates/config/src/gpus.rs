@@ -5,9 +5,8 @@ use drover_model::{Gpu, IndexSet, hostlist};
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::Mistake;
-use crate::file::mistake;
 use crate::values::Gpus;
+use crate::{Mistake, mistake};
 
 /// One entry for each GPU.
 #[derive(Deserialize)]

@@ -1,7 +1,7 @@
 //! The file's keys as data, from which the reference page and `drover.toml(5)` are made.
 //!
 //! A table is declared once, in `table!`, and a key's comment there is its documentation. The
-//! comment may end with "Default: ...", and a default that is all in backticks is tested.
+//! comment says "Required" or ends with "Default: ...". A default that is all in backticks is tested.
 
 use toml::Spanned;
 
@@ -126,6 +126,13 @@ mod tests {
                 format!("[traffic]\nsources = 'bpf,sysfs,ofed'\n{header}")
             }
             _ => header.to_owned(),
+        }
+    }
+
+    #[test]
+    fn every_key_is_required_or_states_its_default() {
+        for key in super::tables().iter().flat_map(|table| &table.keys) {
+            assert!(key.default().is_some() || key.meaning().contains("Required"), "{}", key.name);
         }
     }
 

@@ -7,6 +7,8 @@ mod gpus;
 mod host;
 mod keys;
 mod licences;
+mod nodes;
+mod partitions;
 mod priority;
 mod rest;
 mod scheduling;
@@ -46,6 +48,10 @@ pub struct Error {
 struct Mistake {
     place: Range<usize>,
     problem: String,
+}
+
+fn mistake<T>(value: &toml::Spanned<T>, problem: impl ToString) -> Mistake {
+    Mistake { place: value.span(), problem: problem.to_string() }
 }
 
 impl Config {

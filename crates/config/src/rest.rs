@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 
 use crate::keys::{Contents, Key, table};
-use crate::values::{Program, Socket};
+use crate::values::{AbsolutePath, Socket};
 
 const USUAL_ADDRESS: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 6820);
 
@@ -29,9 +29,9 @@ table! {
         listen: Option<Socket>,
         /// A PEM file with the server's certificate, and then its chain.
         /// Default: none, for plain HTTP.
-        certificate: Option<Program>,
-        /// A PEM file with that certificate's private key.
-        key: Option<Program>,
+        certificate: Option<AbsolutePath>,
+        /// A PEM file with that certificate's private key. Required with `certificate`.
+        key: Option<AbsolutePath>,
         /// Allows plain HTTP beyond loopback, because only a proxy that does TLS can reach the
         /// address. Default: `false`.
         #[serde(default)]

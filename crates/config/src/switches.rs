@@ -6,10 +6,10 @@ use drover_model::{NodeName, TreeSwitch};
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::Mistake;
-use crate::file::mistake;
 use crate::keys::table;
+use crate::nodes::NodeLists;
 use crate::values::{Hostlist, Name};
+use crate::{Mistake, mistake};
 
 /// Each level holds every node's name once more.
 pub const MOST_LEVELS: u32 = 8;
@@ -18,20 +18,17 @@ table! {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields, expecting = "a [[switch]] table, with double brackets")]
     pub struct SwitchEntry {
-        /// Required.
+        /// Its name. Required.
         name: Spanned<Name>,
-        /// The nodes of a leaf. A node is on one leaf at most.
+        /// The nodes of a leaf. A node is on one leaf at most. Required of a leaf.
         nodes: Option<Spanned<Hostlist>>,
-        /// The switches directly below this one, in place of `nodes`.
+        /// The switches directly below this one. Required of any other.
         switches: Option<Spanned<Hostlist>>,
     }
 }
 
 /// Leaves first, and then each level in turn.
-pub fn tree(
-    entries: &[SwitchEntry],
-    mut expand_nodes: impl FnMut(&Spanned<Hostlist>) -> Result<Vec<NodeName>, Mistake>,
-) -> Result<Vec<TreeSwitch>, Mistake> {
+pub fn tree(entries: &[SwitchEntry], lists: &mut NodeLists) -> Result<Vec<TreeSwitch>, Mistake> {
     let mut names = BTreeSet::new();
     if let Some(entry) = entries.iter().find(|entry| !names.insert(&*entry.name.get_ref().0)) {
         return Err(mistake(&entry.name, "there is already a switch of this name"));
@@ -42,7 +39,7 @@ pub fn tree(
         let name = entry.name.get_ref().0.clone();
         match (&entry.nodes, &entry.switches) {
             (Some(list), None) => {
-                let nodes = expand_nodes(list)?;
+                let nodes = lists.expand(list)?;
                 if let Some(node) = nodes.iter().find(|&node| !plugged.insert(node.clone())) {
                     return Err(mistake(list, format!("{node} is already on another switch")));
                 }

@@ -6,10 +6,9 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Error};
 use toml::Spanned;
 
-use crate::Mistake;
-use crate::file::mistake;
 use crate::keys::table;
 use crate::values::{Count, List, Wait};
+use crate::{Mistake, mistake};
 
 const SOURCES: [&str; 3] = ["bpf", "sysfs", "ofed"];
 

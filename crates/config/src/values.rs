@@ -81,9 +81,9 @@ scalars! {
         let count = text.parse().ok().filter(|&count| count > 0);
         count.ok_or_else(|| "write a whole number, 1 or more".to_owned())
     };
-    Program(String) = |text| match Path::new(text).is_absolute() {
+    AbsolutePath(String) = |text| match Path::new(text).is_absolute() {
         true => Ok(text.to_owned()),
-        false => Err(format!("{text:?} is not an absolute path, such as \"/usr/bin/mail\"")),
+        false => Err(format!("{text:?} is not an absolute path; start it with /")),
     };
     Directory(PathBuf) = |text| match Path::new(text).is_absolute() && !text.contains(':') {
         true => Ok(text.into()),

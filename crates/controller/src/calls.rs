@@ -9,6 +9,7 @@ use tokio::sync::mpsc::WeakUnboundedSender;
 
 use crate::agents::LinkId;
 use crate::engine::Engine;
+use crate::store_errors::unreadable;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct SessionKey {
@@ -86,21 +87,6 @@ impl Answer {
     }
 }
 
-/// Whether the database, or the lead, is lost for the moment. A write may then have happened.
-pub fn is_out_of_reach(error: &drover_store::Error) -> bool {
-    use drover_store::Error::{Deposed, Uncertain, Unreachable};
-    matches!(error, Deposed | Uncertain { .. } | Unreachable { .. })
-}
-
-/// Commands wait out an outage, and some must.
-pub fn kind_of(error: &drover_store::Error) -> RefusalKind {
-    if is_out_of_reach(error) { RefusalKind::Unreachable } else { RefusalKind::StoreFailed }
-}
-
-pub fn unreadable(error: drover_store::Error) -> Refusal {
-    kind_of(&error).because(format!("the controller cannot read its store: {error}"))
-}
-
 impl Engine {
     pub fn door_event(&mut self, event: DoorEvent) {
         let key = |session| SessionKey { link: LinkId(0), session };
@@ -120,7 +106,10 @@ impl Engine {
         let uid = user.uid;
         let is_followed = !matches!(&request, Request::Submit(submission) if submission.spec.kind == JobKind::Batch);
         // These come far too often to look in the store for a receipt that they never have.
-        if !matches!(request, Request::List(_) | Request::Route(_) | Request::Watch(_)) {
+        if !matches!(
+            request,
+            Request::List(_) | Request::Route(_) | Request::Watch(_) | Request::Token(_)
+        ) {
             match self.receipts.find(&self.store, id, uid) {
                 Ok(None) => {}
                 Ok(Some(reply)) => return self.queue_answer(session, reply, is_followed),

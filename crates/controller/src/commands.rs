@@ -8,10 +8,10 @@ use drover_model::{
 };
 use drover_wire::call::{Reply, Submission};
 
-use crate::calls::unreadable;
 use crate::engine::Engine;
 use crate::mail;
 use crate::payloads::{Packed, check_size, pack};
+use crate::store_errors::unreadable;
 
 impl Engine {
     pub fn submit(

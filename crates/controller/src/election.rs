@@ -54,9 +54,9 @@ fn name_of(candidate: &Candidate) -> String {
 }
 
 impl Election {
-    pub fn new(database: &Database, own: Candidate, office: Arc<Office>) -> Result<Self, Error> {
-        Ok(Self {
-            lease: Lease::new(database, name_of(&own), LEASE)?,
+    pub fn new(database: &Database, own: Candidate, office: Arc<Office>) -> Self {
+        Self {
+            lease: Lease::new(database, name_of(&own), LEASE),
             own,
             office,
             term: None,
@@ -66,7 +66,7 @@ impl Election {
             outnumbered_since: None,
             abstains_until: Instant::now(),
             next_roll_call: Instant::now(),
-        })
+        }
     }
 
     /// Two clusters in one database would take each other's lead, and then each other's jobs.

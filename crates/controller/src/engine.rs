@@ -10,7 +10,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use drover_core::{Cluster, Outbox, Records};
+use drover_core::{Cluster, Outbox};
 use drover_model::{JobId, Settings, Timestamp};
 use drover_store::{Blob, Commit, Store};
 use drover_wire::call::ControllerStatus;
@@ -18,21 +18,23 @@ use drover_wire::membership::Verdict;
 use tokio::sync::watch;
 
 use crate::agents::Agents;
-use crate::calls::{Answer, Query, SessionKey, is_out_of_reach};
+use crate::calls::{Answer, Query, SessionKey};
 use crate::checkpoints::Watchers;
 use crate::feed::Feed;
 use crate::followers::Followers;
 use crate::inbox::{Batch, Inbox, Input};
 use crate::liveness::Liveness;
 use crate::mail::Mailer;
-use crate::members::{Members, Signer};
-use crate::muster::Muster;
+use crate::members::Members;
 use crate::meter::Meter;
+use crate::muster::Muster;
 use crate::office::Roll;
 use crate::payloads::Payloads;
 use crate::pruning::Pruning;
 use crate::receipts::Receipts;
 use crate::samples::Samplings;
+use crate::signer::Signer;
+use crate::store_errors::is_out_of_reach;
 use crate::tasks::Mourners;
 use crate::term::Term;
 use crate::waiting_steps::WaitingSteps;
@@ -102,17 +104,7 @@ fn clock() -> Timestamp {
 }
 
 fn restore(store: &Store, settings: Settings, now: Timestamp) -> Result<Cluster, Error> {
-    let live = store.live(now.minus_seconds(settings.min_job_age.into()))?;
-    let records = Records {
-        last_job: live.last_job,
-        jobs: live.jobs,
-        steps: live.steps,
-        nodes: live.nodes,
-        accounts: live.accounts,
-        charges: live.charges,
-        reservations: live.reservations,
-        checkpoints: live.checkpoints,
-    };
+    let records = store.live(now.minus_seconds(settings.min_job_age.into()))?;
     Ok(Cluster::restore(settings, records, now))
 }
 

@@ -7,14 +7,16 @@ use std::collections::{BTreeMap, HashMap};
 
 use drover_core::{Cluster, Outbox};
 use drover_model::{
-    Ending, Exit, Job, JobId, JobKind, JobRef, Refusal, RefusalKind, RunId, StateCode, Step,
-    StepId, StepKey, TimeLimit, Timestamp,
+    Ending, Exit, Job, JobId, JobKind, JobRef, Refusal, RunId, StateCode, Step, StepId, StepKey,
+    TimeLimit, Timestamp,
 };
 use drover_wire::call::{Follow, Reply};
 
 use crate::agents::LinkId;
-use crate::calls::{Session, SessionKey, unreadable};
+use crate::calls::{Session, SessionKey};
 use crate::engine::Engine;
+use crate::queries::never_existed;
+use crate::store_errors::unreadable;
 
 const OWNER_GRACE_SECONDS: u64 = 300;
 
@@ -169,9 +171,7 @@ impl Engine {
             true
         };
         self.store.visit_named(&JobRef::from(job), note).map_err(unreadable)?;
-        worst.map(|status| Reply::Ended { status }).ok_or_else(|| {
-            RefusalKind::UnknownJob.because(format!("there has never been a job {job}"))
-        })
+        worst.map(|status| Reply::Ended { status }).ok_or_else(|| never_existed(&job.into()))
     }
 
     /// A job's end is the last thing that its follower hears, so it comes after the steps.

@@ -3,46 +3,28 @@
 //! Each change here is a transaction of its own, on disk before it has any effect.
 
 use std::collections::HashMap;
-use std::sync::Arc;
-use std::time::Duration;
 
 use drover_core::Caller;
 use drover_model::{
-    Bytes, Credential, CredentialId, Digest, Identity, Invitation, Member, NodeName, Refusal,
-    RefusalKind, Role, Timestamp,
+    Credential, CredentialId, Digest, Identity, Invitation, Member, NodeName, Refusal, RefusalKind,
+    Role, Timestamp,
 };
 use drover_store::Store;
-use drover_trust::{Authority, Key, Keyring, Papers, Secret};
-use drover_wire::Endpoint;
+use drover_trust::{Authority, Secret};
 use drover_wire::agent::ToAgent;
 use drover_wire::call::Reply;
 use drover_wire::membership::{Directions, Grant, Join, MembershipRequest, PublicKey, Roster};
 
 use crate::Error;
-use crate::calls::{is_out_of_reach, kind_of};
 use crate::engine::Engine;
-
-/// The controller's own certificate lasts no longer than this, nor than a node's.
-const OWN_LIFETIME_SECONDS: u32 = 7 * 24 * 3600;
-/// Also bounds how long it stays expired once the clock has been set forward.
-const OWN_RENEWAL: Duration = Duration::from_secs(600);
+use crate::signer::Signer;
+use crate::store_errors::{is_out_of_reach, unwritable};
+use crate::vouching::denied;
 
 /// A request for a certificate.
 pub enum Petition {
     Join(Join),
     Renew(Member, PublicKey),
-}
-
-/// Its key and its certificate.
-pub type AuthorityParts = (Bytes, Bytes);
-
-/// The authority, and the identity that it gives this process, which outlast each term.
-#[derive(Clone)]
-pub struct Signer {
-    authority: Arc<Authority>,
-    keyring: Arc<Keyring>,
-    /// Where tokens lead.
-    pub controller: Endpoint,
 }
 
 pub struct Members {
@@ -53,22 +35,6 @@ pub struct Members {
     holders: HashMap<NodeName, CredentialId>,
     pub revoked: Vec<CredentialId>,
     invitations: HashMap<Digest, Invitation>,
-}
-
-impl Signer {
-    pub fn start(
-        parts: AuthorityParts,
-        controller: &Endpoint,
-        lifetime: u32,
-    ) -> Result<Self, Error> {
-        let lifetime = lifetime.min(OWN_LIFETIME_SECONDS);
-        let authority = Arc::new(Authority::from_parts(parts)?);
-        let (grant, key) = own_certificate(&authority, lifetime)?;
-        let papers = Papers::new(controller.host.clone(), controller.port, grant, &key);
-        let keyring = drover_link::use_keyring(Keyring::new(papers, None)?);
-        tokio::spawn(keep_own_certificate(Arc::clone(&authority), Arc::clone(&keyring), lifetime));
-        Ok(Self { authority, keyring, controller: controller.clone() })
-    }
 }
 
 impl Members {
@@ -111,29 +77,6 @@ impl Members {
     fn open_invitations(&self, now: Timestamp) -> impl Iterator<Item = &Invitation> {
         self.invitations.values().filter(move |record| record.uses_left > 0 && record.expires > now)
     }
-}
-
-fn own_certificate(
-    authority: &Authority,
-    seconds: u32,
-) -> Result<(Grant, Key), drover_trust::Error> {
-    let (member, key) = (Authority::new_member(Identity::controller())?, Key::generate()?);
-    Ok((authority.grant(member, key.public(), drover_trust::now(), seconds)?, key))
-}
-
-async fn keep_own_certificate(authority: Arc<Authority>, keyring: Arc<Keyring>, seconds: u32) {
-    loop {
-        tokio::time::sleep(OWN_RENEWAL.min(Duration::from_secs(seconds.into()) / 10)).await;
-        let renewed =
-            own_certificate(&authority, seconds).and_then(|(new, key)| keyring.renew(new, &key));
-        if let Err(error) = renewed {
-            tracing::error!("cannot renew the controller's certificate: {error}");
-        }
-    }
-}
-
-fn denied(detail: impl Into<String>) -> Refusal {
-    RefusalKind::PermissionDenied.because(detail)
 }
 
 fn failed(error: drover_trust::Error) -> Refusal {
@@ -205,7 +148,7 @@ impl Engine {
                 // It may have been stored, and only the next term will know.
                 self.term.end();
             }
-            kind_of(&error).because(format!("the controller cannot write to its store: {error}"))
+            unwritable(error)
         })?;
         if let Some(members) = &mut self.members {
             credentials.into_iter().for_each(|record| members.note(record));

@@ -39,7 +39,7 @@ impl Engine {
         let payload = match self.payloads.load(&self.store, step.payload) {
             Ok(Some(payload)) => payload,
             missing => {
-                if missing.as_ref().is_err_and(crate::calls::is_out_of_reach) {
+                if missing.as_ref().is_err_and(crate::store_errors::is_out_of_reach) {
                     // The next term works out every launch again.
                     self.term.end();
                 }

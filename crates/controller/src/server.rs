@@ -19,8 +19,8 @@ use tokio::task::spawn_blocking;
 use crate::election::{Election, Victory};
 use crate::engine::{Charter, Engine};
 use crate::inbox::{Inbox, Input};
-use crate::members::{AuthorityParts, Signer};
 use crate::office::{Lead, Office, OwnDesk};
+use crate::signer::{AuthorityParts, Signer};
 use crate::term::Term;
 use crate::{Config, Error, Sharing, mail, port};
 
@@ -115,7 +115,7 @@ impl Server {
             let (office, new) = (Arc::clone(&self.office), self.new_authority()?);
             let entered = spawn_blocking(move || {
                 let mut store = Store::open_at(&Location::Postgres(database.clone()))?;
-                let election = Election::new(&database, own, office)?;
+                let election = Election::new(&database, own, office);
                 election.check_company()?;
                 let authority = new.map(|new| store.authority(new)).transpose()?;
                 Ok((election, authority))

@@ -11,8 +11,9 @@ use ring::hmac;
 use serde::{Deserialize, Serialize};
 
 use crate::agents::LinkId;
-use crate::calls::{kind_of, unreadable};
 use crate::engine::Engine;
+use crate::store_errors::{unreadable, unwritable};
+use crate::vouching::denied;
 
 const HEADER: &str = r#"{"alg":"HS256","typ":"JWT"}"#;
 const LONGEST_LIFE_SECONDS: u64 = 366 * 24 * 3600;
@@ -41,10 +42,6 @@ impl Claims {
     }
 }
 
-fn denied(detail: impl Into<String>) -> Refusal {
-    RefusalKind::PermissionDenied.because(detail)
-}
-
 impl Engine {
     pub fn answer_about_tokens(
         &mut self,
@@ -68,10 +65,7 @@ impl Engine {
             }
             TokenRequest::Revoke { uid } => {
                 let uid = subject(uid, "revoke another user's tokens")?;
-                self.store.raise_token_generation(uid).map(|()| Reply::Done).map_err(|error| {
-                    let detail = format!("the controller cannot write to its store: {error}");
-                    kind_of(&error).because(detail)
-                })
+                self.store.raise_token_generation(uid).map(|()| Reply::Done).map_err(unwritable)
             }
             TokenRequest::Check(token) => self.bearer_of(&token).map(Reply::Bearer),
         }

@@ -9,9 +9,10 @@ use drover_model::{Job, NodeName, Refusal, RunId, StepId, TrafficDetail};
 use drover_wire::agent::{Order, ToAgent};
 use drover_wire::call::Reply;
 
-use crate::calls::{Session, unreadable};
+use crate::calls::Session;
 use crate::engine::Engine;
 use crate::queries::PAGE_BYTES;
+use crate::store_errors::unreadable;
 
 impl Engine {
     /// A node speaks only for its own part of a step, and only until that part's result is stored.

@@ -13,7 +13,7 @@ use drover_wire::call::Request;
 use crate::agents::LinkId;
 use crate::engine::Engine;
 
-fn denied(detail: String) -> Refusal {
+pub fn denied(detail: impl Into<String>) -> Refusal {
     RefusalKind::PermissionDenied.because(detail)
 }
 

@@ -3,12 +3,12 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use drover_model::{
-    Event, EventKind, Job, JobId, Node, Refusal, RefusalKind, RunId, Settings, Step, Timestamp,
+    Event, EventKind, Job, JobId, Records, Refusal, RefusalKind, RunId, Settings, Timestamp,
 };
 
 use crate::Outbox;
 use crate::accounts::Books;
-use crate::checkpoint::{CheckpointTable, is_orphan};
+use crate::checkpoint::CheckpointTable;
 use crate::job::JobTable;
 use crate::node::NodeTable;
 use crate::reservation::ReservationTable;
@@ -30,22 +30,6 @@ pub struct Cluster {
     pub(crate) outbox: Outbox,
     /// The time of the command in hand.
     pub(crate) now: Timestamp,
-}
-
-/// What a store holds of the present.
-#[derive(Debug, Clone, Default)]
-pub struct Records {
-    /// The highest id ever given out.
-    pub last_job: JobId,
-    /// The latest attempt of each job that is unfinished or finished lately.
-    pub jobs: Vec<Job>,
-    /// The steps that have not ended.
-    pub steps: Vec<Step>,
-    pub nodes: Vec<Node>,
-    pub accounts: drover_model::Accounts,
-    pub charges: Vec<drover_model::Charged>,
-    pub reservations: Vec<drover_model::Reservation>,
-    pub checkpoints: Vec<drover_model::Checkpoints>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -76,7 +60,7 @@ impl Cluster {
     /// Every node starts out as not responding.
     pub fn restore(settings: Settings, mut records: Records, now: Timestamp) -> Self {
         // A job whose images may be half gone stays forgotten.
-        let orphans = records.checkpoints.iter().filter(|record| is_orphan(record));
+        let orphans = records.checkpoints.iter().filter(|record| record.is_orphan());
         let orphans: BTreeSet<JobId> = orphans.map(|record| record.job).collect();
         records.jobs.retain(|job| !orphans.contains(&job.id));
         let mut jobs = JobTable::restore(records.jobs, records.last_job);
@@ -128,6 +112,7 @@ impl Cluster {
         self.settle_checkpoints();
         self.forget_finished_jobs();
         self.remove_orphaned_images();
+        self.repeat_prunings();
     }
 
     /// When `settle` next has something to do, if no command comes first.

@@ -11,12 +11,12 @@ mod job;
 mod node;
 mod outbox;
 mod reservation;
-pub mod schedule;
+mod schedule;
 mod step;
 mod switch;
 
-pub use accounts::Quota;
-pub use cluster::{Caller, Cluster, Records};
+pub use cluster::{Caller, Cluster};
 pub use job::{Acted, Forecast, NewJob};
 pub use outbox::{CheckpointCommand, Effect, NodeCommand, Outbox};
+pub use schedule::SchedulerWork;
 pub use step::StepStart;

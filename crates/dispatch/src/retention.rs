@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 
 use drover_model::Timestamp;
 
-/// Longer than any command goes on retrying.
-const TERM: Duration = Duration::from_secs(600);
+const TERM: Duration = drover_wire::call::RECEIPT_LIFE;
 
 pub struct Retention {
     term_began: Instant,

@@ -14,7 +14,7 @@ pub fn tables(cluster: &Record) -> Vec<Table> {
     default_memory(cluster, &mut top);
     top.copy(cluster.get("KillWait"), "kill_wait");
     top.copy(cluster.get("UnkillableStepTimeout"), "unkillable_wait");
-    let reason = "a finished job leaves squeue after min_job_age; sacct keeps it for good";
+    let reason = "a finished job leaves squeue after min_job_age; sacct keeps it";
     top.copy_unless_zero(cluster.get("MinJobAge"), "min_job_age", reason);
     let reason = "a silent node is always given up in the end; set a long lease";
     top.copy_unless_zero(cluster.get("SlurmdTimeout"), "lease", reason);
@@ -104,17 +104,13 @@ fn priority(cluster: &Record) -> Table {
     let is_basic = kind.is_some_and(|kind| kind.says("priority/basic basic"));
     let kind = kind.filter(|kind| is_basic || kind.says("priority/multifactor multifactor"));
     kind.into_iter().for_each(Setting::carry);
-    if kind.is_some() || WEIGHTS.into_iter().any(|(theirs, _)| cluster.get(theirs).is_some()) {
-        for (theirs, ours) in WEIGHTS {
-            match cluster.get(theirs) {
-                Some(weight) if !is_basic => table.copy(Some(weight), ours),
-                // A weight that Slurm is not given is 0, which is not Drover's default.
-                unused => {
-                    unused
-                        .into_iter()
-                        .for_each(|weight| weight.dismiss("priority/basic ignores it"));
-                    table.put(ours, 0);
-                }
+    for (theirs, ours) in WEIGHTS {
+        match cluster.get(theirs) {
+            Some(weight) if !is_basic => table.copy(Some(weight), ours),
+            // A weight that Slurm is not given is 0, which is not Drover's default.
+            unused => {
+                unused.into_iter().for_each(|weight| weight.dismiss("priority/basic ignores it"));
+                table.put(ours, 0);
             }
         }
     }

@@ -34,7 +34,7 @@ pub struct Imported {
 pub struct Omission {
     pub weight: Weight,
     place: Place,
-    /// Later than its place if the lines up to there say the same.
+    /// Later than its place if it stands for several lines.
     last_line: usize,
     keys: Vec<String>,
     reason: String,
@@ -53,12 +53,15 @@ impl Omission {
         Self { weight, last_line: place.line, place, keys: vec![key.to_owned()], reason }
     }
 
-    /// Takes in the next line's, so that a line for each of many nodes does not bury the rest.
+    /// Takes in the next if it says the same, so that a line for each of many nodes does not bury
+    /// the rest.
     fn absorb(&mut self, next: &Self) -> bool {
-        let is_next = self.place.file == next.place.file && self.last_line + 1 == next.place.line;
+        let is_later = self.place.file == next.place.file && self.last_line < next.place.line;
         let is_same = self.keys == next.keys && self.reason == next.reason;
-        let absorbs = self.weight == Weight::Needless && is_next && is_same;
-        self.last_line += usize::from(absorbs);
+        let absorbs = self.weight == Weight::Needless && is_later && is_same;
+        if absorbs {
+            self.last_line = next.place.line;
+        }
         absorbs
     }
 }

@@ -10,6 +10,7 @@ type Rule = (Weight, &'static str, &'static str);
 
 const SAME: &str = "Drover behaves so already";
 const UNKNOWN: &str = "Drover has no such setting";
+const WHOLE_JOBS: &str = "only a whole job's size can be limited, by MaxTRES on a QOS";
 const SACCTMGR_PREEMPT: &str = "it counts here only with preempt/partition_prio; \
      for QOS, set Preempt, PreemptMode and GraceTime with sacctmgr";
 
@@ -19,12 +20,12 @@ const CLUSTER: &[Rule] = &[
       TopologyPlugin=topology/none TopologyPlugin=topology/default TopologyPlugin=topology/flat InactiveLimit=0 \
       WaitTime=0 OverTimeLimit=0 KillOnBadExit=0 JobRequeue=1 JobFileAppend=0 DisableRootJobs=NO UsePAM=0 \
       GresTypes=gpu SlurmUser=root SlurmdUser=root FirstJobId=1 VSizeFactor=0 CompleteWait=0 \
-      PropagateResourceLimits=ALL PriorityUsageResetPeriod=NONE PriorityWeightAssoc=0 DefMemPerNode=0 \
+      PropagateResourceLimits=ALL PriorityUsageResetPeriod=NONE PriorityWeightAssoc=0 AccountingStorageEnforce=0 \
       MaxMemPerCPU=0 MaxMemPerNode=0 AcctGatherEnergyType=acct_gather_energy/none TmpFS=/tmp ReturnToService=2", SAME),
     (Needless, "SelectType=select/cons_tres SelectType=select/cons_res SelectType=cons_tres SelectType=cons_res \
       SelectTypeParameters=CR_Core_Memory", "cores, memory and GPUs are always shared out"),
     (Matters, "SelectType SelectTypeParameters", "cores, memory and GPUs are always shared out, so a job that wants whole nodes says --exclusive"),
-    (Matters, "SlurmctldHost BackupController BackupAddr", "one address is carried over; set up a standby controller by hand"),
+    (Matters, "SlurmctldHost BackupController BackupAddr", "a standby needs a PostgreSQL `store`, and a file with its own `controller`"),
     (Needless, "ControlMachine ControlAddr", "the controller's address comes from another key"),
     (Matters, "SlurmUser", "the daemons run as root; list other users who manage the cluster in `administrators`"),
     (Matters, "AuthAlt*", "the REST API has tokens of its own, from `scontrol token`"),
@@ -33,7 +34,7 @@ const CLUSTER: &[Rule] = &[
     (Needless, "StateSaveLocation SlurmdSpoolDir", "Drover keeps its own state, in state_dir; Slurm's queue is not imported"),
     (Needless, "*PidFile *LogFile *Debug DebugFlags LogTimeFormat SlurmSchedLogLevel", "the daemons run in the foreground and log to stderr"),
     (Matters, "AccountingStorageEnforce", "accounts and limits bind once they are added with sacctmgr; Slurm's database is not imported"),
-    (Needless, "AccountingStorage* AccountingStore* MaxDBDMsgs TrackWCKey", "the controller keeps the history itself, with no slurmdbd"),
+    (Needless, "AccountingStorage* AccountingStore* DefaultStorage* MaxDBDMsgs TrackWCKey", "the controller keeps the history itself, with no slurmdbd"),
     (Matters, "JobComp*", "read finished jobs with `sacct --json`, or follow `drover events --json`"),
     (Needless, "JobAcctGather*", "each step's use is counted in full"),
     (Matters, "AcctGatherInterconnectType AcctGatherInfinibandType", "choose the sources of traffic counts under [traffic]"),
@@ -56,7 +57,8 @@ const CLUSTER: &[Rule] = &[
     (Matters, "Priority* FairShareDampeningFactor", "priority is age, fair share, size, partition and QOS, with no further tuning"),
     (Matters, "SchedulerType", "the policies are backfill, easy and fcfs, under [scheduling]"),
     (Matters, "DefMemPerNode DefMemPerGPU DefCpuPerGPU", "the only default is default_memory_per_cpu"),
-    (Matters, "MaxMemPerCPU MaxMemPerNode MaxJobCount MaxArraySize MaxStepCount MaxTasksPerNode", "set limits on a QOS or an account, with sacctmgr"),
+    (Matters, "MaxJobCount MaxArraySize", "set GrpSubmitJobs or MaxSubmitJobs on an account, with sacctmgr"),
+    (Matters, "MaxMemPerCPU MaxMemPerNode MaxTasksPerNode", WHOLE_JOBS),
     (Matters, "JobSubmitPlugins CliFilterPlugins PlugStackConfig", "plugins are not loaded; use partitions' and QOS limits, and SBATCH_ variables for defaults"),
     (Matters, "PrivateData", "every user can list every job"),
     (Matters, "Suspend* Resume* Power* RebootProgram CpuFreq*", "nodes' power and frequencies are not managed"),
@@ -105,7 +107,7 @@ const PARTITION: &[Rule] = &[
     (Matters, "OverSubscribe Shared", "jobs never share CPUs"),
     (Matters, "PreemptMode GraceTime", SACCTMGR_PREEMPT),
     (Matters, "DefMemPerNode DefMemPerGPU DefCpuPerGPU", "the only default is default_memory_per_cpu"),
-    (Matters, "MinNodes MaxCPUsPer* MaxMemPer*", "give the partition a qos, and set limits on that with sacctmgr"),
+    (Matters, "MaxCPUsPer* MaxMemPer*", WHOLE_JOBS),
     (Matters, "TRESBillingWeights", "fair share counts CPU time"),
     (Matters, "Hidden", "sinfo shows every partition"),
     (Needless, "Nodes Default State MaxTime DefaultTime MaxNodes DefMemPerCPU QOS Priority*", "no partition takes this value"),

@@ -20,8 +20,8 @@ struct Switch<'a> {
 
 pub fn tables(lines: &[Line], cluster: &Record, lists: &mut Lists) -> Result<Vec<Table>, Error> {
     let records = Record::each("SwitchName", lines);
-    match cluster.get("TopologyPlugin") {
-        Some(plugin) if !plugin.says("topology/tree tree") => {
+    match cluster.get("TopologyPlugin").filter(|plugin| plugin.says("topology/tree tree")) {
+        None => {
             let reason = "Slurm does not use it either, as TopologyPlugin is not topology/tree";
             records.iter().for_each(|(_, record)| record.dismiss_all(reason));
             return Ok(Vec::new());
@@ -29,7 +29,7 @@ pub fn tables(lines: &[Line], cluster: &Record, lists: &mut Lists) -> Result<Vec
         Some(plugin) if records.is_empty() => {
             plugin.leave("no topology.conf with switches is beside slurm.conf");
         }
-        plugin => plugin.into_iter().for_each(Setting::carry),
+        Some(plugin) => plugin.carry(),
     }
     let (mut waiting, mut names) = (Vec::new(), BTreeSet::new());
     for (name, record) in records {

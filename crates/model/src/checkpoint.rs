@@ -15,6 +15,8 @@ pub const DEFAULT_MAX_RESTARTS: u32 = 20;
 pub const SAVED_EXIT: Exit = Exit::Code(85);
 /// For so long a job that ended badly can still be restarted from its checkpoint.
 pub const CHECKPOINT_KEPT_SECONDS: u64 = 7 * 24 * 3600;
+/// In place of a save's number, once all of a job's images are to go.
+pub const EVERY_IMAGE: u32 = u32::MAX;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode, CborLen)]
 pub struct CheckpointSpec {
@@ -414,6 +416,11 @@ impl Activity {
 }
 
 impl Checkpoints {
+    /// Whether its job can never run again, so that it lasts only until the images are removed.
+    pub fn is_orphan(&self) -> bool {
+        self.last_number == EVERY_IMAGE
+    }
+
     pub fn save(&self) -> Option<&Save> {
         match &self.activity {
             Some(Activity::Saving(save)) => Some(save),
@@ -442,7 +449,7 @@ impl Job {
 
     /// The name by which the job's own processes know one of its nodes.
     pub fn inner_name<'a>(&'a self, node: &'a NodeName) -> &'a NodeName {
-        let position = || self.allocation().binary_search_by(|share| share.node.cmp(node)).ok();
-        self.resumption.as_ref().and_then(|known| known.names.get(position()?)).unwrap_or(node)
+        let known = self.resumption.as_ref();
+        known.and_then(|known| known.names.get(self.position_of(node)?)).unwrap_or(node)
     }
 }

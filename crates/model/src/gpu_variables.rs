@@ -42,9 +42,7 @@ impl Environment {
             let indices: Vec<String> = gpus.iter().map(|index| index.to_string()).collect();
             (!gpus.is_empty()).then(|| indices.join(","))
         };
-        let shares = job.allocation();
-        let share =
-            shares.binary_search_by(|share| share.node.cmp(&part.node)).map(|at| &shares[at]);
+        let share = job.share_on(&part.node);
         let of_job = share.iter().flat_map(|share| &share.gpus).map(|gpu| gpu.index).collect();
         let count = Some(part.gpus.len()).filter(|&count| count > 0);
         self.set_or_remove("SLURM_JOB_GPUS", list(&of_job));

@@ -1,6 +1,7 @@
 //! Names of jobs, attempts, steps and users.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use minicbor::{CborLen, Decode, Encode};
 
@@ -61,6 +62,14 @@ pub struct User {
     /// The uid in decimal when the account has no name.
     #[n(3)]
     pub name: String,
+}
+
+impl RunId {
+    /// The keys that its steps can have.
+    pub fn steps(self) -> RangeInclusive<StepKey> {
+        let key = |step| StepKey { run: self, step };
+        key(StepId::Batch)..=key(StepId::Numbered(u32::MAX))
+    }
 }
 
 impl From<JobId> for JobRef {

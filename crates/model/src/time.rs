@@ -26,8 +26,12 @@ impl Timestamp {
         self.plus_millis(seconds.saturating_mul(1000))
     }
 
+    pub fn minus_millis(self, millis: u64) -> Self {
+        Self(self.0.saturating_sub_unsigned(millis))
+    }
+
     pub fn minus_seconds(self, seconds: u64) -> Self {
-        Self(self.0.saturating_sub_unsigned(seconds.saturating_mul(1000)))
+        self.minus_millis(seconds.saturating_mul(1000))
     }
 
     /// Zero if `earlier` is in fact later, as it can be after the clock is set back.

@@ -1,7 +1,7 @@
 //! What runs on a node: its agent, the agent's supervisors, and their containers.
 
 pub mod agent;
-pub mod bpf;
+mod bpf;
 pub mod checkpoint;
 mod diagnose;
 mod gpu;
@@ -9,12 +9,15 @@ mod interconnect;
 mod lease;
 mod litter;
 pub mod login_shell;
+mod own_process;
 pub mod pmi;
 pub mod proctrack;
 pub mod supervisor;
 pub mod switch;
 
 pub use diagnose::{Finding, diagnose};
+
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// The error of a path, with the path in its text.
 fn at_path(path: &std::path::Path) -> impl FnOnce(std::io::Error) -> std::io::Error {

@@ -11,7 +11,7 @@ use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use drover_node::proctrack::{self, Cgroup, Container, Pid, Signal, Subreaper, origin};
+use drover_node::proctrack::{Cgroup, Container, Pid, Signal, Subreaper, origin};
 use rustix::process::WaitOptions;
 
 const INNER: &str = "DROVER_TEST_IN_OWN_PROCESS";
@@ -155,10 +155,7 @@ fn members_are_told_from_strangers(container: &mut dyn Container) {
     let (daemon, us) = (shell.start_daemon(), rustix::process::getpid());
     assert!(container.contains(shell.pid).unwrap() && container.contains(daemon).unwrap());
     assert!(!container.contains(us).unwrap());
-    let other = Subreaper::abandoned("nobody's mark", None);
-    let holder =
-        |pid| proctrack::find(pid, [("other", &other as _), ("ours", &*container)]).unwrap();
-    assert_eq!((holder(daemon), holder(us)), (Some("ours"), None));
+    assert!(!Subreaper::abandoned("nobody's mark", None).contains(daemon).unwrap());
 }
 
 fn a_signal_reaches_every_member(container: &mut dyn Container) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use drover_model::{Bytes, NetworkHolder, Outcome, PartResult, RunId, StepId, StepKey};
+use drover_model::{Bytes, NetworkHolder, Outcome, PartResult, RunId, StepKey};
 use drover_wire::agent::{Launch, Report};
 use drover_wire::checkpoint::CheckpointOrder;
 use minicbor::{CborLen, Decode, Encode};
@@ -95,9 +95,7 @@ pub trait Host {
 }
 
 pub fn steps_of(steps: &Steps, run: RunId) -> impl Iterator<Item = (StepKey, &StepRecord)> {
-    let (first, last) = (StepId::Batch, StepId::Numbered(u32::MAX));
-    let of_run = steps.range(StepKey { run, step: first }..=StepKey { run, step: last });
-    of_run.map(|(&step, record)| (step, record))
+    steps.range(run.steps()).map(|(&step, record)| (step, record))
 }
 
 impl StepRecord {

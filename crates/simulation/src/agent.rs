@@ -3,12 +3,18 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use drover_model::{NetworkHolder, Outcome, PartResult, RunId, SaveMethod, StepKey, Window};
+use drover_model::{
+    Fault, NetworkHolder, Outcome, PartProblem, PartResult, Phase, RunId, SaveMethod, StepId,
+    StepKey, Window,
+};
 use drover_reconcile::{Directive, Host, Lease, LeaseEnd, StepRecord, Steps, SupervisorId};
 use drover_wire::agent::{FromAgent, Launch, Report};
 use drover_wire::checkpoint::{CheckpointOrder, CheckpointTask};
 
 use crate::agent_turn::{Chore, News};
+use crate::sandbox::answer;
+
+pub const NO_ROOM: &str = "no room in the spool";
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Ledger {
@@ -51,6 +57,9 @@ pub struct Agent {
     pub inbox: VecDeque<News>,
     pub deeds: Vec<Deed>,
     pub cannot_start: bool,
+    /// For the turn in hand, in which the ledger's file then stays as it is.
+    pub spool_is_full: bool,
+    pub has_spool_trouble: bool,
     /// It dies in the next turn in which it does more than renew its lease.
     pub is_doomed: bool,
 }
@@ -58,6 +67,10 @@ pub struct Agent {
 impl Agent {
     pub fn send(&mut self, message: FromAgent) {
         self.deeds.extend(self.link.map(|link| Deed::Send(link, message)));
+    }
+
+    pub fn report_spool(&mut self) {
+        self.report(Report::Spool(self.has_spool_trouble.then(|| NO_ROOM.to_owned())));
     }
 
     fn write_ledger(&mut self) {
@@ -103,7 +116,17 @@ impl Host for Agent {
         self.ledger.runs.entry(run).or_default().get_or_insert(why);
     }
 
-    fn complete_result(&mut self, _: StepKey, _: &mut PartResult) {}
+    fn complete_result(&mut self, step: StepKey, result: &mut PartResult) {
+        let Some(PartProblem::LaunchFailed(problem)) = &result.problem else { return };
+        let is_for_room = self.spool_is_full || problem == NO_ROOM;
+        if self.spool_is_full {
+            self.has_spool_trouble = true;
+            self.report_spool();
+        }
+        if is_for_room && (step.step == StepId::Batch || result.lacked_network) {
+            result.problem = Some(PartProblem::Lost);
+        }
+    }
 
     fn record_result(&mut self, step: StepKey, result: PartResult) {
         self.ledger.steps.insert(step, StepRecord::Ended(result));
@@ -137,6 +160,9 @@ impl Host for Agent {
         let (step, job) = (launch.step.key, &launch.job);
         let name = &launch.step.parts[launch.node_id as usize].node;
         self.ledger.runs.entry(step.run).or_default();
+        if self.spool_is_full {
+            return Err(NO_ROOM.to_owned());
+        }
         if job.save_method() == Some(SaveMethod::Transparent) {
             self.open_sandbox(step.run, false);
         }
@@ -187,6 +213,10 @@ impl Host for Agent {
 
     fn checkpoint(&mut self, order: CheckpointOrder) {
         if matches!(order.task, CheckpointTask::Restore { .. }) {
+            if self.spool_is_full && !self.sandboxes.contains_key(&order.run) {
+                let report = answer(&order, Phase::Restore, Some(Fault::Tool));
+                return self.deeds.push(Deed::Begin(Chore::Answer(report)));
+            }
             self.open_sandbox(order.run, true);
         }
         self.deeds.push(Deed::Checkpoint(order));

@@ -60,6 +60,7 @@ impl World {
         let (life, lease_seconds) = (machine.agents_started, self.settings.lease);
         let mut agent =
             Agent { life, ledger: machine.ledger.clone(), lease_seconds, ..Agent::default() };
+        agent.spool_is_full = self.now < machine.spool_is_full_until;
         machine.sandboxes.retain(|run, _| agent.ledger.runs.contains_key(run));
         machine.tables.retain(|holder, _| match holder.step {
             Some(step) => agent.is_running(StepKey { run: holder.run, step }),
@@ -100,6 +101,7 @@ impl World {
     pub fn agent_turn(&mut self, node: usize) {
         let is_due = |agent: &mut Agent| agent.asleep_until <= self.now && !agent.inbox.is_empty();
         let Some(mut agent) = self.agents[node].take_if(is_due) else { return };
+        agent.spool_is_full = self.now < self.machines[node].spool_is_full_until;
         agent.cannot_start = self.goes_wrong(self.mix.failed_work / 2);
         while let Some(news) = agent.inbox.pop_front() {
             match news {
@@ -145,6 +147,9 @@ impl World {
             Some(ToAgent::Welcome(welcome)) => {
                 (agent.is_welcome, agent.lease_seconds) = (true, welcome.lease);
                 reconcile::repeat_reports(agent);
+                if agent.has_spool_trouble {
+                    agent.report_spool();
+                }
                 self.send_heartbeat(node, agent);
             }
             Some(ToAgent::Order { epoch, order }) => {
@@ -184,6 +189,10 @@ impl World {
     pub fn do_duty(&mut self, node: usize) {
         let is_due = |agent: &mut Agent| agent.duty_at.max(agent.asleep_until) <= self.now;
         let Some(mut agent) = self.agents[node].take_if(is_due) else { return };
+        agent.spool_is_full = self.now < self.machines[node].spool_is_full_until;
+        if !agent.spool_is_full && std::mem::take(&mut agent.has_spool_trouble) {
+            agent.report_spool();
+        }
         let interval = self.interval(node, &agent);
         let is_silent = self.now - agent.last_heard > interval * u64::from(HEARTBEATS_MISSED);
         if let Some(link) = agent.link.take_if(|_| is_silent) {
@@ -213,7 +222,7 @@ impl World {
     fn end_turn(&mut self, node: usize, mut agent: Agent) {
         let mut deeds = std::mem::take(&mut agent.deeds);
         let has_written = deeds.iter().any(|deed| matches!(deed, Deed::Write(_)));
-        if has_written || agent.ledger != self.machines[node].ledger {
+        if !agent.spool_is_full && (has_written || agent.ledger != self.machines[node].ledger) {
             deeds.push(Deed::Write(agent.ledger.clone()));
         }
         let is_routine = |deed: &Deed| {

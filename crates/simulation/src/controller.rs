@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 use drover_core::{Cluster, Effect, Outbox};
 use drover_dispatch::{Retention, Silence, Undelivered, order_for, take_report, without_covered};
 use drover_model::{Payload, Program, Settings, Shared, Timestamp};
-use drover_wire::agent::{FromAgent, Hello, Launch, ToAgent, Welcome};
+use drover_wire::agent::{FromAgent, Hello, Launch, Report, ToAgent, Welcome};
 use drover_wire::stream::StepSecret;
 
 use crate::Mechanism;
+use crate::agent_turn::News;
 use crate::calls::Answer;
 use crate::network::Way;
 use crate::trace::{self, trace};
@@ -29,12 +30,16 @@ pub enum Input {
 }
 
 impl Input {
+    fn is_call(&self) -> bool {
+        matches!(self, Self::Call(_))
+    }
+
     fn is_heartbeat(&self) -> bool {
         matches!(self, Self::Agent(_, Some(FromAgent::Heartbeat(_))))
     }
 }
 
-/// What befalls the next turn that has something to store.
+/// What befalls a coming turn, mostly the next that has something to store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fate {
     CrashBeforeCommit,
@@ -42,8 +47,15 @@ pub enum Fate {
     CommitFails,
     /// It is stored, and the controller is told that it failed.
     CommitSeemsToFail,
-    /// It stands still between the commit and the orders, and another takes over.
-    Deposed,
+    /// It stands still until another has taken over: before the commit, or before the orders.
+    DeposedBeforeCommit,
+    DeposedAfterCommit,
+}
+
+impl Fate {
+    fn lets_commit(self) -> bool {
+        !matches!(self, Self::CrashBeforeCommit | Self::CommitFails | Self::DeposedBeforeCommit)
+    }
 }
 
 pub struct Controller {
@@ -104,7 +116,20 @@ impl World {
             retries_at: 0,
             fate: None,
         });
+        self.announce_leader();
         self.wake_leader(0);
+    }
+
+    /// An agent that hears of a newer epoch leaves the old leader at once, and what that has sent.
+    fn announce_leader(&mut self) {
+        for node in 0..self.mix.nodes {
+            let link = self.agents[node].as_ref().and_then(|agent| agent.link);
+            if let Some(link) = link.filter(|_| self.dice.chance(50)) {
+                self.tally.note(Mechanism::AgentFollowedNewLeader);
+                self.tell_agent(node, News::Message(link, None));
+                self.within(16, Event::AgentTurn(node));
+            }
+        }
     }
 
     pub fn give_leader(&mut self, input: Input) {
@@ -139,7 +164,11 @@ impl World {
         let mut is_stopping = false;
         let is_due = leader.cluster.next_deadline().is_some_and(|at| at <= now);
         let is_routine = !is_due && leader.inbox.iter().all(Input::is_heartbeat);
-        for input in std::mem::take(&mut leader.inbox) {
+        // Behind a backlog, calls go ahead in a turn of their own, in which nothing is settled.
+        let is_ahead = leader.inbox.iter().any(Input::is_call) && self.goes_wrong(self.mix.late);
+        self.tally.note_if(is_ahead, Mechanism::CallWentAhead);
+        let inputs = leader.inbox.extract_if(.., |input| !is_ahead || input.is_call());
+        for input in inputs.collect::<Vec<_>>() {
             match input {
                 Input::Agent(link, message) => self.hear_agent(&mut leader, link, message),
                 Input::Call(call) => self.take_call(&mut leader, call),
@@ -160,7 +189,7 @@ impl World {
         if is_stopping {
             leader.cluster.lift_leases();
         }
-        if leader.retries_at <= self.now {
+        if leader.retries_at <= self.now && !is_ahead {
             leader.cluster.settle_up_to(self.mix.shares_per_turn);
         }
         if !self.finish_turn(&mut leader, is_routine) {
@@ -176,7 +205,7 @@ impl World {
         let pause = pause.max(leader.retries_at.saturating_sub(self.now));
         // Rounding makes the same deadline come out a little differently each time.
         let near = leader.alarms.iter().map(|at| at - self.now).find(|own| own.abs_diff(pause) < 3);
-        let pause = near.unwrap_or(pause);
+        let pause = if is_ahead { 0 } else { near.unwrap_or(pause) };
         leader.wakes_at = u64::MAX;
         self.leader = Some(leader);
         self.wake_leader(pause);
@@ -188,9 +217,9 @@ impl World {
         let (effects, answers) =
             (std::mem::take(&mut outbox.effects), std::mem::take(&mut leader.answers));
         let has_changes = has_changes(&outbox);
-        let fate = leader.fate.take_if(|_| has_changes);
+        let fate = leader.fate.take_if(|_| has_changes || self.dice.chance(3));
         fate.inspect(|fate| trace!(self, "controller", "FAULT {fate:?}"));
-        if !matches!(fate, Some(Fate::CrashBeforeCommit | Fate::CommitFails)) {
+        if fate.is_none_or(Fate::lets_commit) {
             self.store_answers(leader, &answers);
             self.witness.note_effects(&effects);
             self.check_changes(&outbox);
@@ -232,7 +261,8 @@ impl World {
                 }
                 self.replace_leader(leader.epoch);
             }
-            Some(Fate::Deposed) => {
+            Some(Fate::DeposedBeforeCommit) => self.fail_over(leader.epoch, Vec::new()),
+            Some(Fate::DeposedAfterCommit) => {
                 let messages = self.messages_for(leader, effects);
                 self.fail_over(leader.epoch, messages);
             }
@@ -274,7 +304,11 @@ impl World {
             .for_each(|own| trace!(self, "controller", "<- {name} {}", trace::from_agent(own)));
         match message {
             Some(FromAgent::Hello(hello)) => self.greet(leader, link, *hello),
-            Some(FromAgent::Report(report)) => drop(take_report(&mut leader.cluster, name, report)),
+            Some(FromAgent::Report(report)) => {
+                let is_full = matches!(report, Report::Spool(Some(_)));
+                self.tally.note_if(is_full, Mechanism::DrainedForFullSpool);
+                take_report(&mut leader.cluster, name, report);
+            }
             Some(FromAgent::Heartbeat(heartbeat)) => {
                 leader.silence.hear(name, self.leaders_instant());
                 leader.cluster.heartbeat(name, heartbeat);

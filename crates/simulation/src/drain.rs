@@ -34,6 +34,7 @@ impl World {
         self.start_controller();
         for node in 0..self.mix.nodes {
             self.agents[node].iter_mut().for_each(|agent| agent.is_doomed = false);
+            self.machines[node].spool_is_full_until = 0;
             self.mend(node);
             self.boot(node);
             self.start_agent(node);

@@ -5,6 +5,7 @@ use drover_wire::agent::ToAgent;
 use crate::Mechanism;
 use crate::agent_turn::News;
 use crate::controller::{Fate, Input};
+use crate::drain::Stage;
 use crate::network::Way;
 use crate::trace::trace;
 use crate::world::{Clock, Event, World};
@@ -26,6 +27,7 @@ pub enum Fault {
     AgentCrashesInMidTurn,
     AgentPauses,
     SupervisorDies,
+    SpoolFills,
     MachineCrashes,
     LinkBreaks,
     Partition,
@@ -33,12 +35,13 @@ pub enum Fault {
 
 impl Fault {
     /// One that is listed twice is in more seeds.
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 22] = [
         Self::InTurn(Fate::CrashBeforeCommit),
         Self::InTurn(Fate::CrashAfterCommit),
         Self::InTurn(Fate::CommitFails),
         Self::InTurn(Fate::CommitSeemsToFail),
-        Self::InTurn(Fate::Deposed),
+        Self::InTurn(Fate::DeposedBeforeCommit),
+        Self::InTurn(Fate::DeposedAfterCommit),
         Self::ControllerCrashes,
         Self::ControllerStops,
         Self::ControllerPauses,
@@ -49,6 +52,7 @@ impl Fault {
         Self::AgentCrashesInMidTurn,
         Self::AgentPauses,
         Self::SupervisorDies,
+        Self::SpoolFills,
         Self::MachineCrashes,
         Self::LinkBreaks,
         Self::LinkBreaks,
@@ -118,6 +122,11 @@ impl World {
                 self.after(outage, Event::Duty(node));
             }
             Fault::SupervisorDies => self.kill_supervisor(node),
+            Fault::SpoolFills => {
+                trace!(self, &*self.names[node], "FAULT spool is full for {outage} ms");
+                let machine = &mut self.machines[node];
+                (machine.spool_is_full_until, machine.has_failed) = (self.now + outage, true);
+            }
             Fault::MachineCrashes => self.power_off(node),
             Fault::LinkBreaks => {
                 let Some(link) = self.agents[node].as_ref().and_then(|agent| agent.link) else {
@@ -157,23 +166,30 @@ impl World {
         if is_ahead { millis } else { -millis }
     }
 
-    /// The leader's process has ended, and is started again.
+    /// The leader's process or term has ended. A standby takes over, or nobody leads for a while, as
+    /// when there is none or the database is down.
     pub fn replace_leader(&mut self, epoch: u64) {
         self.close_links_of(epoch);
-        let outage = self.outage();
-        self.after(outage, Event::StartController);
+        let pause = if self.dice.chance(30) { self.choose_standby() } else { self.outage() };
+        self.after(pause, Event::StartController);
     }
 
-    /// The leader stands still with its connections open, and one on another host takes over.
+    /// The leader stands still with its connections open, and a standby takes over.
     pub fn fail_over(&mut self, epoch: u64, unsent: Vec<(usize, ToAgent)>) {
-        self.tally.note(Mechanism::Failover);
-        let is_skewed = self.mix.faults.contains(&Fault::LeadersClockJumps);
-        let error = if is_skewed { self.jump() } else { 0 };
-        self.leaders_clock = Clock::new(self.now, error, &mut self.dice);
-        self.most_error = self.most_error.max(error);
-        let (takeover, sleep) = (self.dice.span(TAKEOVER), self.dice.span(self.mix.lease));
+        let (takeover, sleep) = (self.choose_standby(), self.dice.span(self.mix.lease));
         self.after(takeover, Event::StartController);
         self.after(takeover + sleep, Event::DeposedWakes(epoch, unsent));
+    }
+
+    /// It is on another host, with other clocks. Returns how long it takes to lead.
+    fn choose_standby(&mut self) -> u64 {
+        self.tally.note(Mechanism::Failover);
+        let is_skewed = self.mix.faults.contains(&Fault::LeadersClockJumps);
+        let error =
+            if is_skewed && self.stage == Stage::Storm { self.jump() } else { self.most_error };
+        self.leaders_clock = Clock::new(self.now, error, &mut self.dice);
+        self.most_error = self.most_error.max(error);
+        self.dice.span(TAKEOVER)
     }
 
     pub fn crash_agent(&mut self, node: usize) {

@@ -91,7 +91,7 @@ impl World {
     /// The stored records against each other.
     pub fn check_records(&self, cluster: &Cluster) {
         self.check_jobs(cluster);
-        self.check_shares();
+        self.check_shares(cluster);
         self.check_steps();
         self.check_windows(cluster);
         self.check_images();
@@ -125,21 +125,22 @@ impl World {
         );
     }
 
-    fn check_shares(&self) {
-        for name in &self.names {
-            let tenants = self.store.jobs.values().filter(|job| holds(job, name));
-            let (mut cpus, mut memory_mb) = (BTreeSet::new(), 0);
-            for job in tenants {
-                let lends = self.witness.lenders.contains(&job.run_id());
-                for share in job.allocation().iter().filter(|share| share.node == *name) {
-                    memory_mb += share.memory_mb;
-                    assert!(
-                        lends || share.cpus.iter().all(|cpu| cpus.insert(cpu)),
-                        "a CPU was given twice: on {name}"
-                    );
-                }
+    /// No CPU or memory has two owners, and the core counts just what the records say.
+    fn check_shares(&self, cluster: &Cluster) {
+        for status in cluster.node_statuses() {
+            let name = &status.node.name;
+            let (mut owned, mut busy, mut memory_mb) = (BTreeSet::new(), BTreeSet::new(), 0);
+            for job in self.store.jobs.values().filter(|job| holds(job, name)) {
+                let Some(share) = job.share_on(name) else { continue };
+                let is_apart = self.witness.lenders.contains(&job.run_id())
+                    || share.cpus.iter().all(|cpu| owned.insert(cpu));
+                assert!(is_apart, "a CPU was given twice: on {name}");
+                busy.extend(share.cpus.iter().filter(|_| job.code() != StateCode::Suspended));
+                memory_mb += share.memory_mb;
             }
             assert!(memory_mb <= MEMORY_MB, "memory was given twice: on {name}");
+            let counted = (status.allocated_cpus as usize, status.allocated_memory_mb);
+            assert!(counted == (busy.len(), memory_mb), "a node's count has drifted: on {name}");
         }
     }
 
@@ -216,10 +217,7 @@ impl World {
 
     /// Each checkpoint on record can be restored.
     pub fn check_images(&self) {
-        // A forgotten job's record lasts only until its images are removed.
-        for (id, record) in
-            self.store.checkpoints.iter().filter(|(_, own)| own.last_number < u32::MAX)
-        {
+        for (id, record) in self.store.checkpoints.iter().filter(|(_, own)| !own.is_orphan()) {
             let job = &self.store.jobs[id];
             let is_running = job.code() == StateCode::Running;
             assert!(

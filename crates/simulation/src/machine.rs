@@ -4,14 +4,14 @@
 use std::collections::BTreeMap;
 
 use drover_model::{
-    CheckpointOperation, Exit, IndexSet, NetworkHolder, NodeFacts, PartResult, RunId, SAVED_EXIT,
-    StepId, StepKey, TaskResult, Usage, Window,
+    CheckpointOperation, Exit, IndexSet, NetworkHolder, NodeFacts, PartProblem, PartResult, RunId,
+    SAVED_EXIT, StepId, StepKey, TaskResult, Usage, Window,
 };
 use drover_reconcile::{Directive, LeaseEnd, SupervisorId};
 use drover_wire::agent::Launch;
 
 use crate::Mechanism;
-use crate::agent::Ledger;
+use crate::agent::{Ledger, NO_ROOM};
 use crate::agent_turn::News;
 use crate::calls::Request;
 use crate::drain::Stage;
@@ -31,6 +31,7 @@ pub struct Machine {
     /// Something has befallen it that a job need not outlive.
     pub has_failed: bool,
     pub agents_started: u64,
+    pub spool_is_full_until: u64,
     pub ledger: Ledger,
     pub supervisors: BTreeMap<SupervisorId, Supervisor>,
     pub tables: BTreeMap<NetworkHolder, Vec<Window>>,
@@ -50,6 +51,8 @@ pub struct Supervisor {
     pub is_killed: bool,
     /// Its processes live on until they are swept.
     pub is_dead: bool,
+    /// Why it cannot load its network, if it cannot.
+    obstacle: Option<&'static str>,
     exits_at: u64,
     exit: Exit,
     pub result: Option<PartResult>,
@@ -58,7 +61,7 @@ pub struct Supervisor {
 impl Machine {
     pub fn new(facts: NodeFacts, clock: Clock) -> Self {
         let (ledger, supervisors, tables, sandboxes) = Default::default();
-        let (is_on, cut, has_failed, agents_started) = Default::default();
+        let (is_on, cut, has_failed, agents_started, spool_is_full_until) = Default::default();
         Self {
             facts,
             clock,
@@ -66,6 +69,7 @@ impl Machine {
             cut,
             has_failed,
             agents_started,
+            spool_is_full_until,
             ledger,
             supervisors,
             tables,
@@ -141,7 +145,7 @@ impl World {
     pub fn assign(&mut self, node: usize, id: SupervisorId, launch: &Launch, lease: LeaseEnd) {
         let Launch { job, step, .. } = launch;
         let part = &step.parts[launch.node_id as usize];
-        let share = job.allocation().iter().find(|share| share.node == self.names[node]);
+        let share = job.share_on(&self.names[node]);
         let (lease_time, is_brief) = (self.mix.lease, self.dice.chance(30));
         let lease_time = if self.stage == Stage::Storm { lease_time } else { lease_time / 20 };
         let time = if is_brief {
@@ -149,6 +153,13 @@ impl World {
         } else {
             self.dice.roll(0..lease_time * 3 / 2)
         };
+        let has_table =
+            step.network.is_some() || job.run().is_some_and(|run| run.network.is_some());
+        let obstacle = (has_table && self.goes_wrong(self.mix.failed_work))
+            .then(|| self.dice.one_of([NO_ROOM, "no such device"]));
+        self.tally.note_if(obstacle.is_some(), Mechanism::TableFailedToLoad);
+        self.machines[node].has_failed |= obstacle == Some(NO_ROOM);
+        let time = if obstacle.is_some() { time / 100 } else { time };
         let supervisor = Supervisor {
             step: step.key,
             ranks: part.ranks.clone(),
@@ -159,6 +170,7 @@ impl World {
             is_told_to_end: false,
             is_killed: false,
             is_dead: false,
+            obstacle,
             exits_at: self.now + time,
             exit: Exit::Code(self.dice.one_of([0, 0, 0, 1, 7])),
             result: None,
@@ -231,7 +243,7 @@ impl World {
             supervisors.iter_mut().filter(|(_, own)| own.result.is_none() && !own.is_dead)
         {
             let machine = &self.machines[node];
-            let is_doomed = own.is_told_to_end || own.is_killed;
+            let is_doomed = own.is_told_to_end || own.is_killed || own.obstacle.is_some();
             let is_free = !own.is_suspended && !machine.is_fenced(own, self.now);
             if !own.has_started && is_free && !is_doomed {
                 own.has_started = true;
@@ -243,6 +255,8 @@ impl World {
                 let result = PartResult {
                     tasks: own.ranks.iter().filter(|_| own.has_started).map(task).collect(),
                     ended: own.has_started.then(|| machine.clock.time_of_day(self.now)),
+                    problem: own.obstacle.map(|why| PartProblem::LaunchFailed(why.to_owned())),
+                    lacked_network: own.obstacle.is_some(),
                     ..PartResult::default()
                 };
                 trace!(

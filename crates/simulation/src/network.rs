@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use drover_wire::agent::{FromAgent, ToAgent};
+use drover_wire::agent::{FromAgent, Report, ToAgent};
 
 use crate::Mechanism;
 use crate::agent_turn::News;
@@ -41,8 +41,10 @@ impl World {
         if self.links[link].is_broken {
             return;
         }
-        // A report may come again at any later time on its connection.
-        if matches!(message, FromAgent::Report(_)) && self.goes_wrong(self.mix.repeated) {
+        // A result may come again at any later time on its connection. The state of a spool does not.
+        let is_result =
+            matches!(&message, FromAgent::Report(own) if !matches!(own, Report::Spool(_)));
+        if is_result && self.goes_wrong(self.mix.repeated) {
             self.links[link].echoes.push(message.clone());
         }
         self.links[link].up.push_back(Some(message));

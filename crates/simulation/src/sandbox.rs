@@ -37,7 +37,7 @@ pub struct Part {
     pub is_stray: bool,
 }
 
-fn answer(order: &CheckpointOrder, phase: Phase, fault: Option<Fault>) -> Report {
+pub fn answer(order: &CheckpointOrder, phase: Phase, fault: Option<Fault>) -> Report {
     let error: Option<CheckpointError> = fault.map(|fault| fault.because("it went wrong"));
     Report::Checkpoint(CheckpointReport {
         run: order.run,

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use drover_core::{Outbox, Records};
+use drover_core::Outbox;
 use drover_model::{
-    Charged, Checkpoints, Job, JobId, Node, NodeName, RunId, Step, StepKey, Subject, Timestamp,
+    Charged, Checkpoints, Job, JobId, Node, NodeName, Records, RunId, Step, StepKey, Subject,
+    Timestamp,
 };
 
 #[derive(Default)]

@@ -17,10 +17,11 @@ mechanisms! {
     StepOnSeveralNodes, JobTableLoaded, StepTableLoaded, StepLackedWindow, SavedByCriu, SavedItself,
     SaveFailed, Restored, RestoreFailed, RetryAnsweredFromReceipt, ReceiptsDropped,
     CrashBeforeCommit, CrashAfterCommit, CommitFailed, ControllerStopped, ControllerPaused, Failover,
-    OrderOfDeposedLeaderObeyed, AgentCrashed, AgentCrashedInMidTurn, AgentPaused, SupervisorAdopted,
+    AgentFollowedNewLeader, CallWentAhead, OrderOfDeposedLeaderObeyed,
+    AgentCrashed, AgentCrashedInMidTurn, AgentPaused, SupervisorAdopted,
     SupervisorKilled, LaunchFailed, MachineCrashed, MessageLost, MessageLate, MessageRepeated,
     Partition, ClockJumpedAhead, ClockJumpedBack, LeaseChanged, FrozenJobThawed, NodeGivenUp,
-    StaleRunKilled,
+    StaleRunKilled, TableFailedToLoad, DrainedForFullSpool,
 }
 
 pub struct Tally([u64; Mechanism::ALL.len()]);

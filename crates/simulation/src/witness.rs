@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use drover_core::{Cluster, Effect, NodeCommand, Outbox};
 use drover_model::{
     CheckpointOperation, EventKind, Exit, IndexSet, Job, JobAction, JobId, JobKind, NodeName,
-    Outcome, PartProblem, RunId, SaveMethod, Step, StepId, StepKey,
+    Outcome, PartProblem, RunId, SaveMethod, StateCode, Step, StepId, StepKey,
 };
 
 use crate::Mechanism;
@@ -31,6 +31,8 @@ pub struct Witness {
     pub vouched_for: BTreeSet<RunId>,
     /// Runs that have been suspended, and so may share their CPUs.
     pub lenders: BTreeSet<RunId>,
+    /// Jobs and arrays that have been updated, and so may have forbidden a requeue for a time.
+    updated: BTreeSet<JobId>,
     preemptions: u32,
 }
 
@@ -53,6 +55,10 @@ impl Witness {
             }
             (Request::Act(job, JobAction::Cancel), _) if job.tasks.is_none() => {
                 self.cancelled.insert(job.id);
+                return;
+            }
+            (Request::Act(job, JobAction::Update(_)), _) => {
+                self.updated.insert(job.id);
                 return;
             }
             (Request::Act(job, JobAction::Requeue { .. } | JobAction::Release), _) => job.id,
@@ -111,6 +117,7 @@ impl World {
             let is_kept = before.is_none_or(|stored| stored.ending() == job.ending());
             assert!(is_kept, "a finished attempt changed its ending: {}", trace::job(job));
             self.check_ending(job);
+            self.check_requeue(job, outbox);
             self.witness
                 .lenders
                 .extend(job.run().and_then(|run| run.suspended_since).map(|_| job.run_id()));
@@ -177,6 +184,18 @@ impl World {
                 );
             }
         }
+    }
+
+    fn check_requeue(&self, job: &Job, outbox: &Outbox) {
+        let has_lost_node = job.code() == StateCode::NodeFail
+            && job.spec.is_requeueable()
+            && !self.witness.updated.contains(&job.family());
+        let is_next = |other: &Job| other.id == job.id && other.attempt > job.attempt;
+        assert!(
+            !has_lost_node || outbox.jobs.iter().any(is_next),
+            "a job that lost its node was not requeued: {}",
+            trace::job(job)
+        );
     }
 
     fn check_ending(&self, job: &Job) {

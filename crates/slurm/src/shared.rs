@@ -2,8 +2,8 @@
 //! names of states and reasons are in Slurm's dialect.
 
 pub use crate::output::{Clock, DurationStyle, Stdout, duration, with_stdout};
-pub use crate::records::node_state::NodeState;
 pub use crate::records::job_facts::exit_code;
+pub use crate::records::node_state::NodeState;
 pub use crate::records::state::{
     ACTIVE as ACTIVE_STATES, EVERY as EVERY_STATE, parse_list as parse_states, reason,
 };

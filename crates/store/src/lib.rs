@@ -25,7 +25,7 @@ mod sqlite;
 mod tests;
 mod traffic;
 
-use drover_model::{Job, Node, Step, StepId, Timestamp};
+use drover_model::{StepId, Timestamp};
 use minicbor::Encode;
 
 pub use commit::{Blob, Commit};
@@ -52,19 +52,6 @@ pub struct Store {
     pruned_to: Option<(i64, i64)>,
     /// What the latest searches found, oldest first, while there may be pages of them to come.
     found: std::cell::RefCell<Vec<search::Found>>,
-}
-
-/// What a controller needs in order to carry on.
-#[derive(Debug)]
-pub struct Live {
-    pub last_job: drover_model::JobId,
-    pub jobs: Vec<Job>,
-    pub steps: Vec<Step>,
-    pub nodes: Vec<Node>,
-    pub accounts: drover_model::Accounts,
-    pub charges: Vec<drover_model::Charged>,
-    pub reservations: Vec<drover_model::Reservation>,
-    pub checkpoints: Vec<drover_model::Checkpoints>,
 }
 
 /// The reply to a request that changed something, kept so that a retry changes nothing more.

@@ -71,7 +71,7 @@ impl Store {
     pub fn adopt_epoch(&mut self, epoch: u64, new_secret: [u8; 32]) -> Result<[u8; 32], Error> {
         self.epoch = epoch.cast_signed();
         if let Backend::Postgres(session) = &self.backend {
-            session.migrate()?;
+            session.migrate(&MIGRATIONS, Some(self.epoch))?;
         }
         let statement = "UPDATE cluster SET secret = coalesce(secret, ?1) RETURNING secret";
         let row = only(self.write(&Batch::of(statement, values![&new_secret[..]]))?)?;

@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 
 use drover_model::limits::FINISHED_JOBS_KEPT;
-use drover_model::{Coverage, Digest, Event, Job, JobId, JobRef, RunId, Step, StepKey, Timestamp};
+use drover_model::{
+    Coverage, Digest, Event, Job, JobId, JobRef, Records, RunId, Step, StepKey, Timestamp,
+};
 use minicbor::Decode;
 
 use crate::sql::{Batch, values};
-use crate::{Error, Live, NOT_ENDED, Store, job_number, step_number};
+use crate::{Error, NOT_ENDED, Store, job_number, step_number};
 
 /// Holds for a row of `jobs` that no later attempt has replaced.
 pub const IS_LATEST: &str = "NOT EXISTS (SELECT 1 FROM jobs AS later WHERE later.id = jobs.id AND later.attempt = jobs.attempt + 1)";
@@ -18,7 +20,7 @@ pub const JOBS_AT_ONCE: usize = 128;
 impl Store {
     /// Includes the jobs that finished since the given time and, so that the core gets to let
     /// them go, those whose blobs or checkpoints are still kept.
-    pub fn live(&self, finished_since: Timestamp) -> Result<Live, Error> {
+    pub fn live(&self, finished_since: Timestamp) -> Result<Records, Error> {
         let users = self.users()?;
         let mut jobs: Vec<Job> = self.records_of_each(
             "SELECT record FROM jobs INDEXED BY jobs_by_user WHERE uid = ?1 AND ended = ?2",
@@ -42,7 +44,7 @@ impl Store {
         jobs.extend(finished.into_iter().filter(is_kept));
         jobs.sort_by_cached_key(|job| job.id);
         let (accounts, charges) = self.accounts()?;
-        Ok(Live {
+        Ok(Records {
             accounts,
             charges,
             last_job: JobId(self.last_job()?.unsigned_abs()),

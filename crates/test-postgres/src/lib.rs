@@ -46,7 +46,7 @@ pub struct Postgres {
 }
 
 /// One of PostgreSQL's programs, of the newest version that is installed.
-pub fn program(name: &str) -> PathBuf {
+fn program(name: &str) -> PathBuf {
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let found = versions.map(|version| version.path().join("bin"));
     let found = found.filter(|programs| programs.join("postgres").exists()).max();

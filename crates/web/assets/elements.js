@@ -13,8 +13,10 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
-// Keeps right-to-left text, and marks that reorder a line, from affecting their neighbours.
-export const isolated = (text) => element("bdi", {}, text);
+// Right-to-left text leaves its neighbours alone. Controls are spelled out, because some can end
+// the isolation and reorder the line.
+const spelled = (control) => `\\u${control.charCodeAt(0).toString(16).padStart(4, "0")}`;
+export const isolated = (text) => element("bdi", {}, text.replace(/[\p{Cc}\p{Bidi_Control}]/gu, spelled));
 export const note = (text) => element("p", { className: "note" }, text);
 export const empty = (text) => element("p", { className: "empty" }, text);
 export const jobAddress = (job) => `#job=${encodeURIComponent(job.id)}`;

@@ -11,7 +11,7 @@ function facts(job) {
     ["State", [badge(job), job.reason && ` ${job.reason}`]],
     ["User", isolated(job.user)],
     ["Partition", job.partitions.join(", ")],
-    ["Account", job.account],
+    ["Account", job.account && isolated(job.account)],
     ["Resources", resources.filter(Boolean).join(", ")],
     ["Nodes", job.nodes],
     ["Submitted", moment(job.submitted)],
@@ -33,7 +33,7 @@ const CHECKPOINT_COLUMNS = [
   ["Number", "", (image) => image.number],
   ["Saved", "", (image) => moment(image.time)],
   ["Size", "number", (image) => (image.bytes === null ? "–" : size(image.bytes))],
-  ["Took", "number", (image) => `${(image.save_millis / 1000).toFixed(1)}s`],
+  ["Took", "number", ({ save_millis: millis }) => (millis < 1000 ? `${millis}ms` : `${(millis / 1000).toFixed(1)}s`)],
   ["Nodes", "text", (image) => image.nodes],
 ];
 

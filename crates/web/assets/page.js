@@ -37,8 +37,9 @@ async function load() {
   if (!hasToken()) return;
   byId("overview").hidden = byId("leave").hidden = false;
   byId("entry").hidden = true;
-  byId("cluster").textContent = cluster.name;
-  document.title = `${cluster.name} · Drover`;
+  const isNamed = cluster.name !== "drover";
+  byId("cluster").textContent = isNamed ? cluster.name : "";
+  document.title = isNamed ? `${cluster.name} · Drover` : "Drover";
   const loadNodes = async () => {
     const { entries } = await gather("nodes", "nodes", Infinity);
     drawFigures(cluster, entries);

@@ -83,7 +83,7 @@ export async function loadTimeline(cluster) {
   const tones = new Set(jobs.map(toneOf));
   const names = [["running", "running"], ["waiting", "suspended"], ["completed", "completed"], ["failed", "failed"], ["stopped", "cancelled or requeued"]];
   fillLegend(byId("timeline-legend"), names.filter(([tone]) => tones.has(tone)));
-  if (!jobs.length) return redraw(box, empty(`No job has run in the last ${duration(longest)}.`));
+  if (!jobs.length) return redraw(box, empty(`No job has run in the last ${chosen ? byId("span").selectedOptions[0].text.replace(/^1 /, "") : "day"}.`));
   const plot = element("div", { className: "lanes", "--lanes": lanes, "--height": `${height}px` }, bars.map(bar));
   redraw(box,
     element("div", { className: "plot" }, ticks(from, span, width), element("div", { className: "scroller" }, plot)),

@@ -83,7 +83,7 @@ async fn converse(
     terms: watch::Receiver<Terms>,
 ) {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(OPENING_TIME).max_buf_size(HEADER_BYTES);
+    http.timer(TokioTimer::new()).header_read_timeout(OPENING_TIME).max_header_size(HEADER_BYTES);
     // Otherwise an answer may be copied, which would end its turn before it is sent.
     http.writev(true);
     let mut connection =

@@ -5,7 +5,6 @@
 
 mod api;
 mod connections;
-mod metrics;
 mod page;
 mod server;
 

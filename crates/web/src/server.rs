@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use drover_config::Rest;
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
@@ -36,15 +36,22 @@ pub struct Terms {
     pub tls: Option<TlsAcceptor>,
 }
 
+/// The first such item in a file, and the rest. A byte order mark would hide the first.
+fn read_pem<T: PemObject>(what: &'static str, path: &Path) -> Result<(T, Vec<T>), Error> {
+    let read = || {
+        let bytes = std::fs::read(path).map_err(pem::Error::Io)?;
+        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let mut items = T::pem_slice_iter(text);
+        let first = items.next().ok_or(pem::Error::NoItemsFound)??;
+        Ok((first, items.collect::<Result<Vec<T>, pem::Error>>()?))
+    };
+    read().map_err(|cause: pem::Error| Error::Pem { what, path: path.into(), cause })
+}
+
 fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, Error> {
-    let chain = CertificateDer::pem_file_iter(certificate)
-        .and_then(|chain| chain.collect::<Result<Vec<_>, _>>())
-        .map_err(|cause| Error::Pem { what: "certificate", path: certificate.into(), cause })?;
-    let key = PrivateKeyDer::from_pem_file(key).map_err(|cause| Error::Pem {
-        what: "key",
-        path: key.into(),
-        cause,
-    })?;
+    let (own, issuers) = read_pem::<CertificateDer>("certificate", certificate)?;
+    let chain = std::iter::once(own).chain(issuers).collect();
+    let (key, _) = read_pem::<PrivateKeyDer>("key", key)?;
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, as docs/rest.md says")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let config = rustls::ServerConfig::builder_with_provider(provider)

@@ -128,6 +128,7 @@ pub struct CheckpointStatus {
 impl CheckpointOrder {
     /// Whether it removes all images of a job that can never run again.
     pub fn is_last_prune(&self) -> bool {
-        matches!(self.task, CheckpointTask::Prune { .. }) && self.number == u32::MAX
+        matches!(self.task, CheckpointTask::Prune { .. })
+            && self.number == drover_model::EVERY_IMAGE
     }
 }

@@ -16,8 +16,8 @@ pub mod socket;
 pub mod statistics;
 pub mod stream;
 pub mod task;
-pub mod watch;
 pub mod token;
+pub mod watch;
 pub mod wide;
 
 use std::fmt;

@@ -9,9 +9,9 @@ use drover_model::{
 use drover_store::Posting;
 
 use super::first_remembered;
-use crate::calls::unreadable;
 use crate::engine::Engine;
 use crate::payloads::check_size;
+use crate::store_errors::unreadable;
 
 impl Engine {
     pub(super) fn publish(

@@ -12,8 +12,8 @@ use drover_model::{
 use drover_wire::call::StepRequest;
 
 use super::slots;
-use crate::calls::unreadable;
 use crate::engine::Engine;
+use crate::store_errors::unreadable;
 
 const DEFAULT_UMASK: u32 = 0o022;
 const NAME_BYTES: usize = 255;

@@ -17,4 +17,4 @@ mod tally;
 mod usage;
 
 pub(crate) use books::Books;
-pub use quota::Quota;
+pub(crate) use quota::Quota;

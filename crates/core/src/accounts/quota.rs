@@ -18,7 +18,7 @@ pub struct Quota<'a> {
 }
 
 impl Cluster {
-    pub fn quota(&self) -> Quota<'_> {
+    pub(crate) fn quota(&self) -> Quota<'_> {
         self.jobs.books.quota()
     }
 }

@@ -6,6 +6,7 @@ use drover_model::{
 };
 
 use crate::Cluster;
+use crate::job::refuse;
 use crate::node::NodeState;
 use crate::schedule::Shape;
 
@@ -99,9 +100,7 @@ impl Cluster {
         job: &Job,
         action: &JobAction,
     ) -> Result<(), Refusal> {
-        let refuse = |kind: RefusalKind, what: &str| {
-            Err(kind.because(format!("job {} {what}", job.reference())))
-        };
+        let refuse = |kind, what: &str| refuse(kind, job, what);
         let phase = self.progress(job.id).map(|progress| progress.phase);
         let has_layout = job.resumption.as_ref().is_some_and(|saved| !saved.layout.is_empty());
         match (action, phase) {

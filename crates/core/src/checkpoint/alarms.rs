@@ -81,7 +81,7 @@ impl Cluster {
         let is_enabled = record.disabled.is_empty();
         let limit = expires.filter(|&at| record.limit_tried != Some(at)).map(|at| {
             let lead = if is_enabled { lead } else { 0 };
-            let due = Timestamp(at.0.saturating_sub_unsigned(lead));
+            let due = at.minus_millis(lead);
             (due.max(record.retry_at.unwrap_or(due)).min(at), Alarm::Limit)
         });
         let after_interval = |since: Timestamp| Some(since.plus_seconds(spec.interval?));

@@ -6,6 +6,7 @@ use drover_model::{
 };
 
 use super::keep_gravest;
+use crate::job::refuse;
 use crate::{CheckpointCommand, Cluster};
 
 fn running_ranks(step: &Step) -> IndexSet {
@@ -57,9 +58,7 @@ impl Cluster {
         error: Option<(u32, String)>,
     ) -> Result<(), Refusal> {
         let job = &self.jobs[id];
-        let refuse = |what: String| {
-            Err(RefusalKind::InvalidRequest.because(format!("job {} {what}", job.reference())))
-        };
+        let refuse = |what: String| refuse(RefusalKind::InvalidRequest, job, what);
         if job.save_method() == Some(SaveMethod::Transparent) {
             return refuse("is saved by CRIU, and has nothing to report".to_owned());
         }

@@ -16,7 +16,6 @@ mod restore;
 mod save;
 mod table;
 
-pub(crate) use orphans::is_orphan;
 pub(crate) use restore::with_present_names;
 pub(crate) use table::CheckpointTable;
 
@@ -87,8 +86,7 @@ impl Cluster {
     }
 
     fn awaited_position(&self, id: JobId, node: &NodeName) -> Option<u32> {
-        let shares = self.jobs[id].allocation();
-        let position = shares.binary_search_by(|share| share.node.cmp(node)).ok()? as u32;
+        let position = self.jobs[id].position_of(node)? as u32;
         self.progress(id)?.awaited.contains(position).then_some(position)
     }
 

@@ -7,12 +7,9 @@ use drover_model::{
     SaveSequel, Shared, StateCode, StepId, StepKey, hostlist,
 };
 
+use crate::job::refuse;
 use crate::schedule::Shape;
 use crate::{Caller, Cluster};
-
-fn refuse<T>(kind: RefusalKind, job: &Job, what: impl std::fmt::Display) -> Result<T, Refusal> {
-    Err(kind.because(format!("job {} {what}", job.reference())))
-}
 
 /// Points the job's next start at `to`, or away from where it is.
 pub(super) fn redirect(job: &mut Job, to: Vec<NodeName>, away: bool) {
@@ -200,7 +197,7 @@ impl Cluster {
         let shape = Shape::of(&moved)?;
         let has_room = |name: &String| {
             let offers: Vec<_> =
-                self.nodes.members_of(name).map(|node| node.offer().idle()).collect();
+                self.nodes.members_of(name).map(|node| node.idle_offer()).collect();
             self.partition(name).is_ok_and(|partition| {
                 shape.place(&offers, self.rules_of(partition), |at| offers[at].takes_work).is_some()
             })

@@ -1,16 +1,9 @@
 //! Removing the images of jobs that can never run again. Such a job's record is kept until a node
 //! says that they are gone, since an order may be lost.
 
-use drover_model::{Checkpoints, JobId, NodeName, RunId};
+use drover_model::{Checkpoints, EVERY_IMAGE, JobId, NodeName, RunId};
 
 use crate::{CheckpointCommand, Cluster, NodeCommand};
-
-/// An orphan's last number, which covers every image.
-const EVERY_NUMBER: u32 = u32::MAX;
-
-pub(crate) fn is_orphan(record: &Checkpoints) -> bool {
-    record.last_number == EVERY_NUMBER
-}
 
 impl Cluster {
     pub(crate) fn forget_checkpoints(&mut self, id: JobId) {
@@ -28,16 +21,16 @@ impl Cluster {
                 self.checkpoints.remove(job);
                 continue;
             };
-            if !record.is_some_and(is_orphan) {
+            if !record.is_some_and(Checkpoints::is_orphan) {
                 self.checkpoints.edit(job, |record| {
-                    (record.last_number, record.images) = (EVERY_NUMBER, Vec::new())
+                    (record.last_number, record.images) = (EVERY_IMAGE, Vec::new())
                 });
             }
             let Some(node) = &helper else {
                 self.checkpoints.orphans.push(job);
                 continue;
             };
-            let (run, number) = (RunId { job, attempt: 0 }, EVERY_NUMBER);
+            let (run, number) = (RunId { job, attempt: 0 }, EVERY_IMAGE);
             let command = CheckpointCommand::Prune { keep: Vec::new() };
             self.outbox.command(node, NodeCommand::Checkpoint { run, number, directory, command });
             self.checkpoints.removals.insert(job, node.clone());

@@ -193,8 +193,24 @@ impl Cluster {
         };
         let (number, keep) =
             (record.last_number, record.images.iter().map(|image| image.number).collect());
-        if let Some(node) = self.node_for_images(Some(id)) {
-            self.order(id, &node, number, CheckpointCommand::Prune { keep });
+        let Some(node) = self.node_for_images(Some(id)) else {
+            self.checkpoints.unpruned.insert(id);
+            return;
+        };
+        self.order(id, &node, number, CheckpointCommand::Prune { keep });
+        self.checkpoints.pruners.insert(id, node);
+    }
+
+    pub(crate) fn repeat_prunings(&mut self) {
+        if self.checkpoints.unpruned.is_empty() || self.node_for_images(None).is_none() {
+            return;
+        }
+        for id in std::mem::take(&mut self.checkpoints.unpruned) {
+            // The image of a save under way is not listed yet, and its end prunes anyway.
+            let is_at_rest = self.checkpoints.get(id).and_then(Checkpoints::save).is_none();
+            if is_at_rest && self.job(id).is_some() {
+                self.prune(id);
+            }
         }
     }
 

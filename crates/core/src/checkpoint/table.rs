@@ -18,6 +18,10 @@ pub struct CheckpointTable {
     pub orphans: Vec<JobId>,
     /// And from then until that node says that it has.
     pub removals: BTreeMap<JobId, NodeName>,
+    /// The node that was last told to prune each job's images. It gives no answer.
+    pub pruners: BTreeMap<JobId, NodeName>,
+    /// Those whose last order to prune may never have been carried out.
+    pub unpruned: BTreeSet<JobId>,
 }
 
 impl CheckpointTable {
@@ -26,6 +30,7 @@ impl CheckpointTable {
             records.iter().map(|record| record.job).partition(|&id| is_known(id));
         Self {
             records: records.into_iter().map(|record| (record.job, record)).collect(),
+            unpruned: unsettled.iter().copied().collect(),
             unsettled: unsettled.into_iter().collect(),
             orphans,
             ..Self::default()
@@ -64,6 +69,8 @@ impl CheckpointTable {
         self.set_alarm(id, None);
         self.changed.remove(&id);
         self.unsettled.remove(&id);
+        self.pruners.remove(&id);
+        self.unpruned.remove(&id);
         self.removed.push(id);
         self.records.remove(&id)
     }
@@ -71,6 +78,7 @@ impl CheckpointTable {
     /// The node may never have had its orders to remove images.
     pub fn recall_removals(&mut self, node: &NodeName) {
         self.orphans.extend(self.removals.extract_if(.., |_, own| own == node).map(|(id, _)| id));
+        self.unpruned.extend(self.pruners.extract_if(.., |_, own| own == node).map(|(id, _)| id));
     }
 
     /// Something that the job's alarm depends on may have changed.

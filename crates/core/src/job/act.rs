@@ -5,6 +5,7 @@ use drover_model::{
     Outcome, PreemptMode, Refusal, RefusalKind, Requeue, SignalTarget, StateCode, StepId, StepKey,
 };
 
+use super::refusal::{refuse, unknown_job};
 use super::submit::priority_of;
 use crate::{Caller, Cluster, NodeCommand};
 
@@ -129,9 +130,7 @@ impl Cluster {
     }
 
     fn check_applies(&self, caller: Caller, job: &Job, action: &JobAction) -> Result<(), Refusal> {
-        let refuse = |kind: RefusalKind, what: &str| {
-            Err(kind.because(format!("job {} {what}", job.reference())))
-        };
+        let refuse = |kind, what: &str| refuse(kind, job, what);
         let is_pending = job.waiting().is_some();
         if matches!(action, JobAction::Suspend | JobAction::Resume) {
             caller.may_administer("suspend or resume a job")?;
@@ -286,10 +285,4 @@ impl Cluster {
         }
         self.scheduler.rouse();
     }
-}
-
-pub fn unknown_job(reference: &JobRef) -> Refusal {
-    RefusalKind::UnknownJob.because(format!(
-        "job {reference} is not in the queue; sacct shows jobs that ended a while ago"
-    ))
 }

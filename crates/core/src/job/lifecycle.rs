@@ -111,9 +111,8 @@ impl Cluster {
         {
             ending.outcome = kill.clone();
         }
-        if let Some(since) = run.suspended_since.take() {
-            run.suspended_millis += ending.at.millis_since(since);
-        }
+        let suspended_since = run.suspended_since.take();
+        run.suspended_millis += suspended_since.map_or(0, |since| ending.at.millis_since(since));
         let still_held: Vec<NodeName> =
             job.nodes().filter(|node| !run.failed_nodes.contains(node)).cloned().collect();
         for node in still_held.iter().filter(|&node| Some(node) != told) {
@@ -123,6 +122,10 @@ impl Cluster {
         self.mark_steps_stopping(run_id, &ending.outcome);
         self.jobs
             .edit(id, |job| job.state = JobState::Completing { run, ending, still_held, requeue });
+        // Its processes are woken to end, so it lends its CPUs no longer.
+        if suspended_since.is_some() {
+            self.nodes.claim(&self.jobs[id]);
+        }
     }
 
     /// The run has no process left on the node, or the node is gone for good. `problem` is the
@@ -135,9 +138,8 @@ impl Cluster {
     ) {
         self.close_parts(self.jobs[id].run_id(), node, problem);
         self.return_windows(self.jobs[id].run_id().into(), node);
-        let shares = self.jobs[id].allocation();
-        if let Ok(position) = shares.binary_search_by(|share| share.node.cmp(node)) {
-            self.nodes.release(id, &shares[position], self.now);
+        if let Some(share) = self.jobs[id].share_on(node) {
+            self.nodes.release(id, share, self.now);
             self.scheduler.rouse();
         }
         self.jobs.edit(id, |job| match &mut job.state {

@@ -6,6 +6,7 @@ use drover_model::{
 };
 
 use super::admit::check_labels;
+use super::refuse;
 use super::submit::priority_of;
 use super::timers::warning_time;
 use crate::{Caller, Cluster};
@@ -81,9 +82,7 @@ impl Cluster {
         change: &JobChange,
         past: &[Job],
     ) -> Result<(), Refusal> {
-        let invalid = |what: &str| {
-            Err(RefusalKind::InvalidRequest.because(format!("job {} {what}", job.reference())))
-        };
+        let invalid = |what: &str| refuse(RefusalKind::InvalidRequest, job, what);
         match change.clone() {
             JobChange::Name(name) => job.spec.make_mut().name = name,
             JobChange::Comment(comment) => job.spec.make_mut().comment = comment,

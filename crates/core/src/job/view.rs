@@ -7,8 +7,8 @@ use drover_model::{
     Waiting,
 };
 
-use super::act::unknown_job;
 use super::dependency::{Verdict, verdict};
+use super::refusal::unknown_job;
 use crate::Cluster;
 
 impl Cluster {

@@ -45,7 +45,7 @@ impl Cluster {
         let Some(node) = self.nodes.get_mut(name) else { return };
         let is_first = !std::mem::replace(&mut node.has_reported, true);
         if is_first || lapsed_millis > 0 {
-            let since = Timestamp(self.now.0.saturating_sub_unsigned(lapsed_millis));
+            let since = self.now.minus_millis(lapsed_millis);
             for id in self.nodes.tenants_of(name) {
                 self.credit_pause(id, name, since);
                 self.jobs.rearm(id);

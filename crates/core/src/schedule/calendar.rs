@@ -1,7 +1,7 @@
 //! The cluster's resources over time: what running jobs hold until their limits, and what is
 //! booked for waiting ones. Nothing that is placed here overlaps a booking or a reservation.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::collections::HashSet;
 
 use drover_model::{Job, JobId, JobState, NodeName, PreemptMode, TimeLimit, Timestamp};
@@ -10,7 +10,7 @@ use super::closures::{Access, Closures};
 use super::lane::{Claim, INDEFINITE, Lane, NEVER, Span};
 use super::request::{Opening, Request, span_of};
 use super::vacancies::Vacancies;
-use super::{Occupants, Offer, Portion, Stock};
+use super::{Occupants, Offer, Portion, Rules, Shape, Stock};
 use crate::Cluster;
 
 pub struct Calendar<'a> {
@@ -18,6 +18,8 @@ pub struct Calendar<'a> {
     /// In name order, as they are now.
     pub nodes: Vec<Offer<'a>>,
     vacancies: Vacancies,
+    /// The same two, were there no jobs.
+    idle: OnceCell<(Vec<Offer<'a>>, Vacancies)>,
     /// How many of each licence are free now. A licence is planned as a node that has only cores.
     licences: Vec<Stock>,
     /// One for each node, and then one for each licence.
@@ -62,6 +64,7 @@ impl<'a> Calendar<'a> {
             closures: Closures::new(cluster, &nodes),
             free_cpus: nodes.iter().map(|node| cpus(node, node.free.cores)).sum(),
             vacancies: Vacancies::among(&nodes),
+            idle: OnceCell::new(),
             nodes,
             effort: Cell::new(0),
         }
@@ -100,11 +103,10 @@ impl<'a> Calendar<'a> {
         for (position, node) in cluster.nodes.iter().enumerate() {
             for job in node.tenants.keys().map(|&id| &cluster.jobs[id]) {
                 let span = Span { from: cluster.now, until: end_of(job, cluster.now) };
-                let shares = job.allocation();
-                let share = shares.binary_search_by(|share| share.node.cmp(&node.record.name));
                 // What a suspended job keeps, it keeps for nobody knows how long.
-                if let (Ok(share), false) = (share, is_suspended(job)) {
-                    let takes = self.nodes[position].taken_by(job, &shares[share]);
+                if let Some(share) = job.share_on(&node.record.name).filter(|_| !is_suspended(job))
+                {
+                    let takes = self.nodes[position].taken_by(job, share);
                     self.lanes[position].held_mut().push(Claim::new(job, takes, span));
                 }
                 if !job.spec.licences.is_empty() && licensed.insert(job.id) {
@@ -235,6 +237,36 @@ impl<'a> Calendar<'a> {
         span: Span,
     ) -> Option<Vec<Portion>> {
         self.place_in(nodes, &Vacancies::among(nodes), request, opening, span)
+    }
+
+    /// Where the job would fit throughout the span, were it the only one.
+    pub fn place_alone(
+        &self,
+        request: &Request<'_>,
+        opening: &Opening<'_>,
+        span: Span,
+    ) -> Option<Vec<Portion>> {
+        let (nodes, vacancies) = self.idle();
+        self.place_in(nodes, vacancies, request, opening, span)
+    }
+
+    /// Whether the nodes that `open` lets through would do for the shape, were they idle.
+    pub fn could_hold(
+        &self,
+        shape: &Shape<'_>,
+        rules: Rules,
+        open: impl Fn(usize) -> bool,
+    ) -> bool {
+        let (nodes, vacancies) = self.idle();
+        shape.place_in(nodes, vacancies, rules, open).is_some()
+    }
+
+    fn idle(&self) -> &(Vec<Offer<'a>>, Vacancies) {
+        self.idle.get_or_init(|| {
+            let nodes: Vec<_> = self.nodes.iter().map(|node| node.idle()).collect();
+            let vacancies = Vacancies::among(&nodes);
+            (nodes, vacancies)
+        })
     }
 
     fn place_in(

@@ -9,8 +9,9 @@ use drover_model::{
 
 use super::lane::{INDEFINITE, NEVER};
 use super::order::Candidate;
-use super::pass::{Pass, Purpose, Shortening};
+use super::pass::{Pass, Purpose};
 use super::request::Request;
+use super::starting::Shortening;
 use crate::{Cluster, Forecast};
 
 /// Estimates that took more effort than this are reused for a while, though jobs come and go.
@@ -196,7 +197,6 @@ impl Cluster {
         });
         let later = || {
             let mut pass = self.pass_ahead_of(job, Purpose::Estimate);
-            let idle: Vec<_> = pass.calendar.nodes.iter().map(|node| node.idle()).collect();
             let request = requests.first()?;
             let is_limited = pass.limit_on(request).is_some();
             if let Some(slot) = pass.calendar.earliest(request).filter(|_| !is_limited) {
@@ -209,7 +209,7 @@ impl Cluster {
             }
             let some_day = super::lane::Span { from: INDEFINITE, until: NEVER };
             request.openings.iter().find_map(|opening| {
-                let portions = pass.calendar.place_among(&idle, request, opening, some_day)?;
+                let portions = pass.calendar.place_alone(request, opening, some_day)?;
                 Some((None, opening.partition.name.clone(), portions))
             })
         };

@@ -7,7 +7,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use drover_model::{Demand, Job, JobId, SchedulingPolicy, TimeLimit, Timestamp, WaitReason};
+use drover_model::{Job, JobId, SchedulingPolicy, TimeLimit, WaitReason};
 
 use super::calendar::{Calendar, is_suspended};
 use super::lane::{INDEFINITE, Span};
@@ -15,9 +15,10 @@ use super::line::Lines;
 use super::order::{Candidate, FRONT};
 use super::request::{Opening, Request, are_alike, span_of};
 use super::standing::{Standing, Standings};
-use super::{Plan, Portion, Start};
+use super::starting::Shortening;
+use super::{Plan, Portion};
 use crate::Cluster;
-use crate::Quota;
+use crate::accounts::Quota;
 
 /// With nothing left to give, this many more jobs are looked at, only to tell them why they wait.
 const REASONS_WORKED_OUT: usize = 100;
@@ -27,8 +28,6 @@ const EFFORT_IN_VAIN: usize = 4_000_000;
 const BOOKINGS_KEPT: usize = 16;
 /// An overdue job is booked even behind another, which keeps the longest waits short.
 const BOOKINGS_WITH_OVERDUE: usize = 2;
-/// A gap must be so many times what a save takes, so that most of it goes to work.
-const SAVES_PER_GAP: u64 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -53,20 +52,11 @@ pub struct Pass<'a> {
     /// Lowest standing first.
     pub(super) suspended: Vec<(Standing, &'a Job)>,
     last_to_wait: Option<(&'a Job, Standing, WaitReason)>,
-    /// The latest job to be owed a booking for its long wait.
-    overdue: Option<JobId>,
+    looked_at_without_room: usize,
     reasons_worked_out: usize,
     effort_on_starts: usize,
     /// How many more shares of nodes may be given out.
     pub(super) shares_left: usize,
-}
-
-/// How much less than its limit a job may be given.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Shortening {
-    AsAsked,
-    /// A job that can be saved may also fill a gap.
-    ToAnyGap,
 }
 
 impl<'a> Pass<'a> {
@@ -91,7 +81,7 @@ impl<'a> Pass<'a> {
             started_of_array: HashMap::new(),
             suspended,
             last_to_wait: None,
-            overdue: None,
+            looked_at_without_room: 0,
             reasons_worked_out: 0,
             effort_on_starts: 0,
             shares_left: usize::MAX,
@@ -103,7 +93,6 @@ impl<'a> Pass<'a> {
         let queue = self.cluster.queue(&self.standings, &self.cluster.scheduler.decision);
         self.plan.is_congested = queue.is_congested;
         let mut behind: Vec<(Candidate<'a>, Request<'a>)> = Vec::new();
-        let mut looked_at_without_room = 0;
         for candidate in queue.candidates.take_while(is_ahead) {
             self.plan.work.depth += 1;
             if behind.last().is_some_and(|(last, _)| last.standing != candidate.standing) {
@@ -111,20 +100,9 @@ impl<'a> Pass<'a> {
             }
             self.resume_down_to(candidate.standing);
             let can_preempt = self.standings.can_preempt(candidate.standing);
-            if candidate.is_overdue && self.plan.reserved.len() < BOOKINGS_WITH_OVERDUE {
-                self.overdue = Some(candidate.job.id);
-            }
-            let is_served = can_preempt || self.keeps_booking(candidate.job);
-            let is_deciding = self.purpose == Purpose::Decide;
-            let is_in_order = self.cluster.settings.scheduling.policy == SchedulingPolicy::InOrder;
-            let is_all_kept = is_in_order && self.lines.want_every_node();
-            if is_deciding && !can_preempt && (self.calendar.free_cpus == 0 || is_all_kept) {
-                looked_at_without_room += 1;
-            }
-            let is_pointless = looked_at_without_room > REASONS_WORKED_OUT
-                || (looked_at_without_room > 1 && !is_served && self.lines.want_every_node());
-            if is_pointless || self.is_exhausted() {
-                self.plan.is_saturated = is_pointless && !self.standings.differ();
+            let is_owed_booking = self.is_owed_booking(&candidate);
+            let is_served = can_preempt || is_owed_booking;
+            if self.has_seen_enough(can_preempt, is_served) {
                 break;
             }
             if behind.len() >= FRONT {
@@ -140,7 +118,7 @@ impl<'a> Pass<'a> {
             match request {
                 Err(reason) => _ = self.plan.waits.entry(candidate.job.id).or_insert(reason),
                 Ok(request) if is_served || !self.lines.is_behind(&request, &self.calendar) => {
-                    self.serve(&request)
+                    self.serve(&request, is_owed_booking)
                 }
                 Ok(request) => {
                     behind.extend((behind.len() < FRONT).then_some((candidate, request)))
@@ -152,34 +130,46 @@ impl<'a> Pass<'a> {
     }
 
     /// A job that has been first in line stays booked, even if others have since passed it.
-    pub(super) fn keeps_booking(&self, job: &Job) -> bool {
-        self.overdue == Some(job.id)
-            || self.plan.reserved.len() < BOOKINGS_KEPT && self.cluster.is_booked(job.id)
+    fn is_owed_booking(&self, candidate: &Candidate<'_>) -> bool {
+        let booked = self.plan.reserved.len();
+        candidate.is_overdue && booked < BOOKINGS_WITH_OVERDUE
+            || booked < BOOKINGS_KEPT && self.cluster.is_booked(candidate.job.id)
+    }
+
+    /// Whether the pass ends before the next job, which the arguments describe.
+    fn has_seen_enough(&mut self, can_preempt: bool, is_served: bool) -> bool {
+        let is_in_order = self.cluster.settings.scheduling.policy == SchedulingPolicy::InOrder;
+        let is_all_wanted = self.lines.want_every_node();
+        let has_room =
+            can_preempt || self.calendar.free_cpus > 0 && !(is_in_order && is_all_wanted);
+        self.looked_at_without_room += usize::from(self.purpose == Purpose::Decide && !has_room);
+        let is_pointless = self.looked_at_without_room > REASONS_WORKED_OUT
+            || self.looked_at_without_room > 1 && !is_served && is_all_wanted;
+        self.plan.is_saturated = is_pointless && !self.standings.differ();
+        is_pointless || self.is_exhausted()
     }
 
     pub(super) fn is_exhausted(&self) -> bool {
         self.plan.is_partial || self.calendar.effort() - self.effort_on_starts > EFFORT_IN_VAIN
     }
 
-    fn serve(&mut self, request: &Request<'a>) {
-        if !self.keeps_booking(request.job) && self.waits_like_the_last(request) {
+    fn serve(&mut self, request: &Request<'a>, is_owed_booking: bool) {
+        if !is_owed_booking && self.waits_like_the_last(request) {
             return;
         }
         let Err(limit) = self.start_tasks(request, Shortening::ToAnyGap) else { return };
-        let reason = limit.unwrap_or_else(|| self.queue_up(request));
+        let reason = limit.unwrap_or_else(|| self.queue_up(request, is_owed_booking));
         self.note_wait(request, reason);
     }
 
     fn backfill(&mut self, mut behind: Vec<(Candidate<'a>, Request<'a>)>) {
-        let mut order: Vec<usize> = (0..behind.len()).collect();
-        if self.plan.is_congested {
-            order.sort_by_key(|&place| (place >= FRONT, behind[place].0.backfill_rank));
-        }
+        let mut ranked: Vec<_> = behind.iter().collect();
+        ranked.sort_by_key(|(candidate, _)| candidate.backfill_rank);
         let (mut limited, started_in_order) = (HashSet::new(), self.plan.starts.len());
         // A save costs something, so a gap goes first to the jobs that end within it.
         for shortening in [Shortening::AsAsked, Shortening::ToAnyGap] {
             let mut last_failed: Option<&Job> = None;
-            for request in order.iter().map(|&place| &behind[place].1) {
+            for (_, request) in &ranked {
                 let job = request.job;
                 if self.calendar.free_cpus < job.needs.cpus.into()
                     || (shortening == Shortening::ToAnyGap && !self.may_fill_gap(job))
@@ -199,7 +189,11 @@ impl<'a> Pass<'a> {
         }
         self.plan.work.backfilled += (self.plan.starts.len() - started_in_order) as u64;
         behind.retain(|(_, own)| self.tasks_left(own.job) > 0 && !limited.contains(&own.job.id));
-        for (_, request) in &behind {
+        self.explain_waits(&behind);
+    }
+
+    fn explain_waits(&mut self, behind: &[(Candidate<'a>, Request<'a>)]) {
+        for (_, request) in behind {
             if self.is_exhausted()
                 || (self.purpose == Purpose::Decide && self.reasons_worked_out > REASONS_WORKED_OUT)
             {
@@ -278,126 +272,6 @@ impl<'a> Pass<'a> {
             self.plan.starts.push(start);
         }
         Ok(())
-    }
-
-    /// The limit that keeps the job out of every partition, even with the least that it needs.
-    pub(super) fn limit_on(&self, request: &Request<'_>) -> Option<WaitReason> {
-        let (job, least) = (request.job, Demand::of(request.job));
-        let checks =
-            request.openings.iter().map(|own| self.quota.check(job, own.partition, &least));
-        checks.reduce(|first, next| next.or(first))?.err().map(WaitReason::Limit)
-    }
-
-    /// How the job could start now. It takes nothing.
-    pub(super) fn start_now<'r>(
-        &mut self,
-        request: &'r Request<'r>,
-        shortening: Shortening,
-    ) -> Result<(&'r Opening<'r>, Start), Option<WaitReason>> {
-        if let Some(limit) = self.limit_on(request) {
-            return Err(Some(limit));
-        }
-        let mut limit = None;
-        for opening in &request.openings {
-            let whole = self.start_on(request, opening, (opening.time_limit, None));
-            let start = whole.or_else(|reached| {
-                limit = limit.take().or(reached);
-                let mut shorter = self.shorter_terms(request, opening, shortening).into_iter();
-                shorter.find_map(|terms| self.start_on(request, opening, terms).ok()).ok_or(())
-            });
-            if let Ok(start) = start {
-                return Ok((opening, start));
-            }
-        }
-        Err(limit)
-    }
-
-    fn start_on(
-        &mut self,
-        request: &Request<'_>,
-        opening: &Opening<'_>,
-        (mut time_limit, gap_closes): (TimeLimit, Option<Timestamp>),
-    ) -> Result<Start, Option<WaitReason>> {
-        let (job, whole) = (request.job, span_of(self.cluster.now, time_limit));
-        let span = Span { until: gap_closes.unwrap_or(whole.until), ..whole };
-        let portions = self.place_within_limits(request, opening, span)?;
-        let left =
-            self.calendar.closures.within_own(job, span).filter(|own| own.until < span.until);
-        if let Some(Span { from, until }) = left {
-            time_limit = TimeLimit::Seconds(until.millis_since(from) / 1000);
-        }
-        let partition = opening.partition.name.clone();
-        Ok(Start { job: job.id, partition, time_limit, gap_closes, portions })
-    }
-
-    /// Longest first: a limit that ends at a barrier, or the whole limit in a gap that closes there.
-    fn shorter_terms(
-        &self,
-        request: &Request<'_>,
-        opening: &Opening<'_>,
-        shortening: Shortening,
-    ) -> Vec<(TimeLimit, Option<Timestamp>)> {
-        let (job, now, least) = (request.job, self.cluster.now, request.least_limit(opening));
-        let fills_gaps = shortening == Shortening::ToAnyGap && self.may_fill_gap(job);
-        if !fills_gaps && least == opening.time_limit {
-            return Vec::new();
-        }
-        let end = span_of(now, opening.time_limit).until;
-        let barriers = self.calendar.barriers().into_iter().rev().filter(|&barrier| barrier < end);
-        let terms = barriers.filter_map(|barrier| {
-            let millis = barrier.millis_since(now);
-            let limit = TimeLimit::Seconds(millis / 1000);
-            if fills_gaps && millis >= self.cluster.save_allowance_millis(job) * SAVES_PER_GAP {
-                return Some((opening.time_limit, Some(barrier)));
-            }
-            (limit >= least && millis >= 1000).then_some((limit, None))
-        });
-        terms.collect()
-    }
-
-    fn may_fill_gap(&self, job: &Job) -> bool {
-        let scheduling = &self.cluster.settings.scheduling;
-        // One whose last save failed would most likely lose each gap's work.
-        let last_save = || self.cluster.checkpoints(job.id)?.verdicts.last();
-        job.spec.checkpoint.is_some()
-            && last_save().is_none_or(|verdict| verdict.error.is_none())
-            && job.spec.is_requeueable()
-            && job.spec.deadline.is_none()
-            && scheduling.fills_gaps
-            && scheduling.policy != SchedulingPolicy::InOrder
-    }
-
-    pub(super) fn place_within_limits(
-        &mut self,
-        request: &Request<'_>,
-        opening: &Opening<'_>,
-        span: Span,
-    ) -> Result<Vec<Portion>, Option<WaitReason>> {
-        let mut place = |opening: &Opening<'_>| {
-            let portions = self.calendar.place(request, opening, span).ok_or(None)?;
-            let is_booked = self.plan.bookings.contains_key(&request.job.id);
-            let quota = if is_booked { &self.quota } else { &self.promised };
-            let check = quota.check(request.job, opening.partition, &self.demand_of(&portions));
-            check.map(|()| portions).map_err(|limit| Some(WaitReason::Limit(limit)))
-        };
-        place(opening).or_else(|limit| {
-            // A job that would take more nodes than it needs may be within the limit on fewer.
-            let mut fewest = Opening { ..*opening };
-            fewest.rules.max_nodes = fewest.rules.max_nodes.min(request.job.needs.nodes);
-            if limit.is_some() { place(&fewest).map_err(|_| limit) } else { Err(None) }
-        })
-    }
-
-    fn demand_of(&self, portions: &[Portion]) -> Demand {
-        let mut demand = Demand { nodes: portions.len() as u64, ..Demand::default() };
-        for Portion { node, takes, .. } in portions {
-            let node = self.calendar.position(node).map(|position| &self.calendar.nodes[position]);
-            let threads = node.map_or(1, |node| node.facts.topology.threads_per_core);
-            demand.cpus += u64::from(takes.cores) * u64::from(threads);
-            demand.memory_mb += takes.memory_mb;
-            demand.gpus += takes.gpus.iter().copied().map(u64::from).sum::<u64>();
-        }
-        demand
     }
 
     /// A job that preemption suspended comes before the waiting jobs of its own standing.

@@ -121,7 +121,7 @@ impl Cluster {
     /// For a job that has just started.
     pub(super) fn open_gap(&mut self, id: JobId, closes: Timestamp) {
         let lead = self.save_allowance_millis(&self.jobs[id]);
-        let save_at = Some(Timestamp(closes.0.saturating_sub_unsigned(lead)));
+        let save_at = Some(closes.minus_millis(lead));
         self.edit_run(id, |run| run.gap = Some(Gap { closes, save_at }));
     }
 

@@ -12,7 +12,7 @@ use crate::switch::{choices, wanted};
 
 impl<'a> Pass<'a> {
     /// For a job that is not behind others, or may preempt.
-    pub(super) fn queue_up(&mut self, request: &Request<'a>) -> WaitReason {
+    pub(super) fn queue_up(&mut self, request: &Request<'a>, is_owed_booking: bool) -> WaitReason {
         let (job, reason) = (request.job, self.obstacle(request));
         let is_roll_call = self.cluster.scheduler.roll_call_ends.is_some();
         let line = match &reason {
@@ -35,7 +35,7 @@ impl<'a> Pass<'a> {
             (None, WaitReason::Licences(name)) => self.lines.join_for_licence(name),
             (None, _) => false,
         };
-        if is_first || (self.keeps_booking(job) && self.tasks_left(job) > 0) {
+        if is_first || (is_owed_booking && self.tasks_left(job) > 0) {
             self.reserve(request, line, &usable);
             if line == Some(Line::Nodes) && self.plan.bookings.contains_key(&job.id) {
                 self.promised.count(job, request.openings[0].partition, &Demand::of(job));
@@ -158,10 +158,8 @@ impl<'a> Pass<'a> {
             false => self.calendar.closures.access_at_any_time(request.job),
         };
         let is_required = |position: usize| shape.required.contains(nodes[position].name);
-        let required_suffice = !shape.required.is_empty() && {
-            let idle = self.idle_nodes();
-            request.openings.iter().any(|own| shape.place(&idle, own.rules, is_required).is_some())
-        };
+        let suffice = |own: &Opening<'_>| self.calendar.could_hold(shape, own.rules, is_required);
+        let required_suffice = !shape.required.is_empty() && request.openings.iter().any(suffice);
         self.calendar.spend(nodes.len());
         let is_usable = |&position: &usize| {
             access.as_ref().is_some_and(|access| access.allows(position))
@@ -169,10 +167,6 @@ impl<'a> Pass<'a> {
                 && request.could_use(&nodes[position])
         };
         (0..nodes.len()).filter(is_usable).collect()
-    }
-
-    fn idle_nodes(&self) -> Vec<Offer<'a>> {
-        self.calendar.nodes.iter().map(|node| node.idle()).collect()
     }
 
     /// What would keep the job waiting even if it were the only one, or else `Resources`.
@@ -183,12 +177,10 @@ impl<'a> Pass<'a> {
             return reason;
         }
         let calendar = &self.calendar;
-        let fits = |nodes: &[Offer<'_>]| {
-            let place = |own| calendar.place_among(nodes, request, own, span(own));
-            request.openings.iter().find_map(place).is_some()
-        };
+        let fits_alone =
+            |own: &Opening<'_>| calendar.place_alone(request, own, span(own)).is_some();
         let first = &request.openings[0];
-        if !calendar.closures.is_empty() && !fits(&self.idle_nodes()) {
+        if !calendar.closures.is_empty() && !request.openings.iter().any(fits_alone) {
             let closed = calendar.closures.access(job, span(first)).and_then(|access| {
                 let nodes = &calendar.nodes;
                 let usable = (0..nodes.len()).filter(|&own| request.could_use(&nodes[own]));
@@ -234,19 +226,17 @@ impl<'a> Pass<'a> {
         if self.calendar.nodes.iter().enumerate().any(would_do) {
             return None;
         }
-        let idle = &self.idle_nodes();
+        let nodes = &self.calendar.nodes;
         let is_possible = |even_if_out: bool| {
             request.openings.iter().any(|opening| {
                 let is_open = |position: usize| {
-                    let node = &idle[position];
+                    let node = &nodes[position];
                     opening.includes(node)
                         && access.allows(position)
                         && (even_if_out || node.takes_work)
                 };
-                request
-                    .shape
-                    .place(idle, Rules { max_leaves: None, ..opening.rules }, is_open)
-                    .is_some()
+                let rules = Rules { max_leaves: None, ..opening.rules };
+                self.calendar.could_hold(&request.shape, rules, is_open)
             })
         };
         if is_possible(false) {
@@ -254,7 +244,7 @@ impl<'a> Pass<'a> {
         } else if !is_possible(true) {
             return Some(WaitReason::BadConstraints);
         }
-        let nodes = idle.iter().enumerate().filter(|&(position, _)| access.allows(position));
+        let nodes = nodes.iter().enumerate().filter(|&(position, _)| access.allows(position));
         let out = nodes.filter(|(_, node)| !node.takes_work && request.could_use(node));
         Some(WaitReason::NodesUnavailable(out.map(|(_, node)| node.name.clone()).collect()))
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use drover_model::{RunId, Step, StepId, StepKey, Timestamp};
+use drover_model::{RunId, Step, StepKey, Timestamp};
 
 #[derive(Default)]
 pub struct StepTable {
@@ -30,11 +30,7 @@ impl StepTable {
     }
 
     pub fn of_run(&self, run: RunId) -> impl Iterator<Item = &Step> {
-        let (first, last) = (
-            StepKey { run, step: StepId::Batch },
-            StepKey { run, step: StepId::Numbered(u32::MAX) },
-        );
-        self.steps.range(first..=last).map(|(_, step)| step)
+        self.steps.range(run.steps()).map(|(_, step)| step)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Step> {

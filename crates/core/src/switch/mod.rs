@@ -8,7 +8,6 @@ mod adapters;
 mod lease;
 mod ledger;
 
-pub use adapters::Rails;
-pub(crate) use adapters::{adapters_of, choices, wanted};
+pub(crate) use adapters::{Rails, adapters_of, choices, wanted};
 pub(crate) use lease::StepNetwork;
 pub(crate) use ledger::Ledger;

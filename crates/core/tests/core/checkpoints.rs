@@ -120,6 +120,20 @@ fn a_job_runs_on_while_its_images_are_flushed_and_two_are_kept() {
 }
 
 #[test]
+fn an_order_to_prune_that_is_lost_with_a_node_or_the_controller_is_given_again() {
+    let (mut cluster, id) = running(|_| {});
+    (0..3).for_each(|_| cluster.checkpoint(id));
+    cluster.sealed.extend([(id, 1)]);
+    cluster.disconnect("n1");
+    cluster.connect("n1");
+    assert!(!cluster.sealed.contains(&(id, 1)));
+    cluster.sealed.extend([(id, 1)]);
+    cluster.restart_controller();
+    ["n1", "n2"].into_iter().for_each(|name| cluster.connect(name));
+    assert!(!cluster.sealed.contains(&(id, 1)) && cluster.sealed.len() == 2);
+}
+
+#[test]
 fn a_failure_in_any_phase_leaves_the_job_running_and_the_last_checkpoint_whole() {
     for phase in [Phase::Freeze, Phase::Dump, Phase::Flush, Phase::Seal] {
         let (mut cluster, id) = running(|_| {});

@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use drover_core::{
-    Caller, CheckpointCommand, Cluster, Effect, NewJob, NodeCommand, Records, StepStart,
-};
+use drover_core::{Caller, CheckpointCommand, Cluster, Effect, NewJob, NodeCommand, StepStart};
 use drover_model::*;
 
 pub const ROOT: Caller = Caller { uid: 0, is_administrator: true };
@@ -180,7 +178,7 @@ impl TestCluster {
             }
             if let Effect::Node(name, command) = &effect {
                 self.nodes.get_mut(name).unwrap().obey(command);
-                if let NodeCommand::Checkpoint { run, number: u32::MAX, .. } = command
+                if let NodeCommand::Checkpoint { run, number: EVERY_IMAGE, .. } = command
                     && self.nodes[name].connected
                 {
                     self.core.images_removed(name, run.job);

@@ -214,6 +214,18 @@ fn mail_address_cannot_be_an_option_a_file_or_a_pipe() {
 }
 
 #[test]
+fn suspended_job_takes_its_cpus_back_to_end() {
+    let mut cluster = TestCluster::with_nodes(1);
+    let first = cluster.submit(whole_node());
+    cluster.act(first, JobAction::Suspend);
+    cluster.act(first, JobAction::Cancel);
+    let second = cluster.submit(whole_node());
+    assert_eq!(cluster.state(second), StateCode::Pending);
+    cluster.clean_up("n1");
+    assert_eq!(cluster.state(second), StateCode::Running);
+}
+
+#[test]
 fn suspended_job_lends_its_cpus_but_not_its_memory() {
     let mut cluster = TestCluster::with_nodes(1);
     let (first, urgent, third) =

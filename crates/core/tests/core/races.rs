@@ -75,7 +75,7 @@ fn a_forgotten_jobs_images_are_ordered_removed_until_a_node_says_that_they_are()
     cluster.effects.clear();
     cluster.connect("n2");
     let is_removal = |effect: &Effect| {
-        matches!(effect, Effect::Node(_, NodeCommand::Checkpoint { number: u32::MAX, .. }))
+        matches!(effect, Effect::Node(_, NodeCommand::Checkpoint { number: EVERY_IMAGE, .. }))
     };
     assert!(cluster.effects.iter().any(is_removal) && cluster.stored_checkpoints.is_empty());
 }

@@ -11,9 +11,10 @@ const NOTICE: &str =
 pub const ABOUT_SETTINGS: &str = "\
 The [configuration](../configuration.md) is one TOML file: `/etc/drover/drover.toml`, or the one that `--config` names.
 
-A size is written `\"500M\"` or `\"1.5G\"`, and a bare number is megabytes. A wait is written `\"30s\"` or `\"5m\"`, and a bare
-number is seconds. A time limit is written `\"2h\"`, `\"7-00:00:00\"` or `\"unlimited\"`, and a bare number is minutes. Nodes
-are written `\"n[1-3],n7\"`.
+A size is written `\"500M\"`, `\"1.5G\"` or `\"4GiB\"`, in powers of 1024, and a bare number is megabytes. A wait is written
+`\"30s\"` or `\"5m\"`, and a bare number is seconds. A time limit is written as for `sbatch --time`, such as `\"1h30m\"`,
+`\"7-00:00:00\"` or `\"unlimited\"`, and a bare number is minutes. Nodes are written `\"n[1-3],n7\"`, or as an array of such
+lists. A name has letters, digits, `_`, `-` and `.`.
 
 `drover up` refuses the keys that are for hosts only. A node's file, if it has one, counts only for `controller`, `criu`,
 the directories and the `agent_` keys, which a daemon reads when it starts.";

@@ -1,6 +1,6 @@
 //! The TM library and its header, laid out beside a cluster's commands as PBS installs them.
 
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
 
 use anyhow::Result;
@@ -26,7 +26,7 @@ pub fn lay_out(commands: &Path, program: &Path, serves_users: bool) -> Result<()
     let built = [&beside, &installed, &packaged].into_iter().find_map(|at| at.canonicalize().ok());
     let library = lib.join(LIBRARY);
     match built {
-        Some(built) if serves_users && files::barrier_to_users(&built).is_some() => {
+        Some(built) if serves_users && is_hidden_from_users(&built) => {
             files::copy_program(&built, &library)?;
         }
         // The program may itself be the copy that was made for other users.
@@ -34,6 +34,12 @@ pub fn lay_out(commands: &Path, program: &Path, serves_users: bool) -> Result<()
         built => link(&built.unwrap_or(beside), &library)?,
     }
     OTHER_NAMES.iter().try_for_each(|name| link(Path::new(LIBRARY), &lib.join(name)))
+}
+
+/// Unlike a program, a library need only be readable.
+fn is_hidden_from_users(library: &Path) -> bool {
+    library.parent().and_then(files::barrier_to_users).is_some()
+        || library.metadata().is_ok_and(|file| file.mode() & 0o004 == 0)
 }
 
 fn link(target: &Path, path: &Path) -> Result<()> {

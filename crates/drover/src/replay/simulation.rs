@@ -4,10 +4,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, ensure};
-use drover_core::{Caller, CheckpointCommand, Cluster, Effect, NewJob, NodeCommand, Records};
+use drover_core::{Caller, CheckpointCommand, Cluster, Effect, NewJob, NodeCommand};
 use drover_model::{
     CheckpointOperation, CheckpointSpec, Exit, Heartbeat, JobId, JobSpec, NodeName, Outcome,
-    PartResult, PayloadRef, RequestToken, Resources, RunId, SaveMethod, SchedulingPolicy,
+    PartResult, PayloadRef, Records, RequestToken, Resources, RunId, SaveMethod, SchedulingPolicy,
     SchedulingSettings, Settings, StepId, StepKey, TaskResult, TimeLimit, Timestamp, Usage, User,
 };
 

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use crate::harness::{Running, lacks_hosts, lacks_program, source};
+use crate::harness::{Running, lacks_hosts, lacks_program, source, source_text};
 
 #[test]
 fn no_promise_is_broken_in_a_round_of_every_fault() {
@@ -28,7 +28,7 @@ fn rust_in(directory: &Path) -> String {
 
 #[test]
 fn each_promise_on_the_page_of_failures_names_tests_that_exist() {
-    let page = std::fs::read_to_string(source("docs/failures.md")).unwrap();
+    let page = source_text("docs/failures.md");
     let code: String = rust_in(&source("crates")).split_whitespace().collect();
     let tables = page.split("\n\n").filter(|table| table.contains("| Shown by |"));
     let rows: Vec<&str> = tables.flat_map(|table| table.lines().skip(2)).collect();

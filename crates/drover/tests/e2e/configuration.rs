@@ -1,9 +1,9 @@
 //! What the configuration file changes: partitions, features, weights and mail.
 
-use crate::harness::{Cluster, source, wait_until};
+use crate::harness::{Cluster, source_text, wait_until};
 
 fn example() -> Cluster {
-    Cluster::configured(&std::fs::read_to_string(source("examples/drover.toml")).unwrap())
+    Cluster::configured(&source_text("examples/drover.toml"))
 }
 
 #[test]

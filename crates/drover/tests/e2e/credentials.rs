@@ -5,8 +5,7 @@ use rustix::process::Signal;
 use crate::harness::{Hosts, USER, lacks_hosts, wait_until};
 
 fn expiry(hosts: &Hosts, node: &str) -> i64 {
-    let all: serde_json::Value =
-        serde_json::from_str(&hosts.output("head", "drover credentials --json")).unwrap();
+    let all = hosts.run("head", "drover credentials --json").json();
     let mut nodes = all["nodes"].as_array().unwrap().iter();
     nodes.find(|entry| entry["name"] == node).unwrap()["expires"].as_i64().unwrap()
 }

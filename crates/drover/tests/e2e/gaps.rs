@@ -42,9 +42,7 @@ fn criu_saves_a_job_when_its_gap_closes() {
 
 #[test]
 fn a_job_saves_itself_when_its_gap_closes() {
-    let cluster = Cluster::not_started();
-    cluster.write("drover.toml", allowing("1s"));
-    cluster.up("--nodes 4 --cpus 4 --memory 4000 --config drover.toml");
+    let cluster = Cluster::configured(&allowing("1s"));
     let script = r#"#!/bin/bash
         cat "$DROVER_CHECKPOINT_DIR/state" 2>/dev/null && exit
         echo begun

@@ -70,7 +70,7 @@ wait
     ] {
         assert!(shown.contains(phrase), "{shown}");
     }
-    let json: serde_json::Value = serde_json::from_str(&cluster.output("squeue --json")).unwrap();
+    let json = cluster.run("squeue --json").json();
     assert_eq!(json["jobs"][0]["gres_detail"][0], "gpu:v100:2(IDX:2-3)");
 
     let waiting = cluster.submit("-w n1 --gres=gpu:v100 --wrap true");

@@ -36,6 +36,18 @@ fn the_imported_site_runs_jobs_as_it_was_described() {
 }
 
 #[test]
+fn what_a_site_leaves_unsaid_means_what_it_means_to_slurm() {
+    let cluster = Cluster::not_started();
+    cluster.write("slurm.conf", "NodeName=a CPUs=1\n\nNodeName=b CPUs=2\n");
+    cluster.write("topology.conf", "SwitchName=unused Nodes=a,b\n");
+    let ran = cluster.run("drover import slurm.conf");
+    let first_come = "[priority]\nage = 0\nfair_share = 0\nsize = 0\npartition = 0\nqos = 0\n";
+    assert!(ran.stdout.contains(first_come) && !ran.stdout.contains("[[switch]]"), "{ran:?}");
+    assert!(ran.stderr.contains("slurm.conf:1-3: CPUs: each agent"), "{ran:?}");
+    assert!(ran.stderr.contains("topology.conf:1: SwitchName, Nodes: Slurm does not use"));
+}
+
+#[test]
 fn files_as_other_editors_save_them_give_the_same_result() {
     let cluster = with_site();
     cluster.output(r"sed -i -e '1s/^/\xef\xbb\xbf/; s/ /\t\xc2\xa0/g; s/$/ \r/' *.conf */*.conf");

@@ -87,7 +87,7 @@ fn node_is_cut_off(besides: Besides) {
     let hosts = &scene.hosts;
     let its_agent_is_dead = besides == Besides::AgentIsDead;
     if besides == Besides::SupervisorsAreStopped {
-        let supervisors = hosts.files.supervisors("n1/drover/spool");
+        let supervisors = hosts.files.pids_with(&["__supervisor", "n1/drover/spool"]);
         assert!(supervisors.len() >= 2, "{supervisors:?}");
         supervisors.into_iter().for_each(|pid| signal_if_alive(pid, Signal::STOP));
     }

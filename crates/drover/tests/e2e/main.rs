@@ -46,6 +46,7 @@ mod site_scripts;
 mod steps;
 mod store;
 mod submitting;
+mod supervisors;
 mod tasks;
 mod timing;
 mod tm;

@@ -20,7 +20,7 @@ fn step_ends_unheard(cluster: &Cluster) -> Running {
 fn srun_fails_and_says_so_if_the_output_of_finished_tasks_is_lost() {
     let cluster = Cluster::start();
     let srun = step_ends_unheard(&cluster);
-    let supervisors = cluster.supervisors("nodes/n1");
+    let supervisors = cluster.pids_with(&["__supervisor"]);
     supervisors.iter().for_each(|&pid| signal_if_alive(pid, Signal::KILL));
     cluster.await_exit(&supervisors);
     cluster.output("kill -CONT $(<srun.pid)");

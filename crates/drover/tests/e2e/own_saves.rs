@@ -145,3 +145,12 @@ fn what_cannot_be_honoured_is_refused_and_no_program_is_killed_by_the_signal() {
     cluster.run(&format!("scontrol checkpoint vacate {job}")).failed_saying("no process of step");
     cluster.await_state(job, "RUNNING");
 }
+
+#[test]
+fn a_job_whose_directory_for_saves_cannot_be_made_is_told_why() {
+    let cluster = Cluster::start();
+    let job = submit(&cluster, "-D /proc -o $PWD/out", "true");
+    assert_eq!(cluster.finish(job, "State"), "FAILED");
+    let said = cluster.read("out");
+    assert!(said.contains("Could not make /proc/checkpoint-1-"), "{said}");
+}

@@ -44,10 +44,10 @@ fn both_packages_run_jobs_from_anywhere_and_displace_nothing_of_slurms() {
         "cd root/usr/share; ls man/man1/drover-sbatch.1.gz man/man5/* {bash*,fish,zsh}/*/*";
     assert_eq!(cluster.output(shared).lines().count(), 5);
 
-    let verified = cluster.run(
-        r#"cd root/usr/lib/systemd/system && grep -L '^KillMode=process' * &&
-        sed -i "s,/usr/bin/drover,$OLDPWD/root&," * && systemd-analyze verify --man=no ./* 2>&1 |
-        grep drover"#,
-    );
-    assert_eq!((&*verified.stdout, &*verified.stderr), ("", ""));
+    // `scripts/test-cgroup-v2 --package` runs the units.
+    let verify = r#"cd root/usr/lib/systemd/system && sed -i "s,/usr/bin/drover,$OLDPWD/root&," * &&
+        grep -lx KillMode=process * | wc -l && systemd-analyze verify --man=no ./*"#;
+    let verified = cluster.run(verify);
+    assert_eq!((verified.status, verified.stdout.trim()), (0, "3"), "{verified:?}");
+    assert!(!verified.stderr.contains("drover"), "{verified:?}");
 }

@@ -179,8 +179,7 @@ fn the_pmix_server_runs_as_the_jobs_user_and_turns_others_away() {
     std::thread::scope(|scope| {
         let srun = scope.spawn(|| cluster.run_as(USER, &format!("srun ./client '{hold}'")));
         cluster.await_gate("rank");
-        let processes = cluster.processes();
-        let (server, _) = processes.iter().find(|(_, words)| words.contains("__pmix")).unwrap();
+        let server = cluster.pids_with(&["__pmix"])[0];
         assert_eq!(cluster.output(&format!("ps -o uid= -p {server}")).trim(), USER.to_string());
         assert!(cluster.output("scontrol listpids 1").contains(&server.to_string()));
 
@@ -204,8 +203,8 @@ fn a_rank_that_finalizes_while_the_pmix_server_stalls_has_not_failed() {
     let srun = cluster.spawn("srun -n2 ./client true './gate last$SLURM_PROCID'");
     let gates = ["last0", "last1"];
     gates.iter().for_each(|gate| cluster.await_gate(gate));
+    let server = cluster.pids_with(&["__pmix"])[0];
     let processes = cluster.processes();
-    let (server, _) = processes.iter().find(|(_, words)| words.contains("__pmix")).unwrap();
     let ranks = processes.iter().filter(|(_, words)| words.starts_with("./client"));
     let ranks: Vec<String> = ranks.map(|(pid, _)| format!("[ -e /proc/{pid} ]")).collect();
     assert_eq!(ranks.len(), 2, "{processes:?}");
@@ -225,8 +224,7 @@ fn the_death_of_the_pmix_server_ends_its_step() {
     }
     let srun = cluster.spawn("srun ./client './gate rank'");
     cluster.await_gate("rank");
-    let processes = cluster.processes();
-    let (server, _) = processes.iter().find(|(_, words)| words.contains("__pmix")).unwrap();
+    let server = cluster.pids_with(&["__pmix"])[0];
     cluster.output(&format!("kill -KILL {server}"));
     srun.wait().failed_saying("PMIx server was lost");
     assert_eq!(cluster.output("srun ./client"), "0 100");

@@ -1,13 +1,8 @@
 //! What the querying commands do beyond Slurm's recorded behaviour.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::harness::{Cluster, source};
-
-#[track_caller]
-fn json_of(cluster: &Cluster, line: &str) -> Value {
-    serde_json::from_str(&cluster.output(line)).unwrap()
-}
+use crate::harness::{Cluster, source_text};
 
 #[test]
 fn a_hostile_name_cannot_forge_a_row_or_drive_the_terminal() {
@@ -36,7 +31,7 @@ fn a_hostile_name_cannot_forge_a_row_or_drive_the_terminal() {
     let text = cluster.output("squeue --json");
     assert!(!text.contains(['\x1b', '\u{9b}']));
     assert_eq!(
-        json_of(&cluster, "squeue --json")["jobs"][0]["name"],
+        cluster.run("squeue --json").json()["jobs"][0]["name"],
         "a\n99|x\x1b[2J\u{9b}\u{fffd}"
     );
 }
@@ -72,7 +67,7 @@ fn json_describes_a_running_job_and_its_nodes() {
     cluster.await_gate("a");
     let number = |number: u64| json!({"set": true, "infinite": false, "number": number});
 
-    let queue = json_of(&cluster, "squeue --json -t R");
+    let queue = cluster.run("squeue --json -t R").json();
     let [running] = &queue["jobs"].as_array().unwrap()[..] else { panic!("{queue}") };
     assert_eq!((&running["job_id"], &running["job_state"]), (&json!(job), &json!(["RUNNING"])));
     assert_eq!(
@@ -82,19 +77,19 @@ fn json_describes_a_running_job_and_its_nodes() {
     assert_eq!(running["memory_per_node"], number(600));
     assert_eq!(running["stdout_expanded"], json!(cluster.path(&format!("out-{job}"))));
     assert_eq!(running["job_resources"]["nodes"]["allocation"][0]["cpus"]["count"], 3);
-    assert_eq!(json_of(&cluster, &format!("scontrol show job {job} --json"))["jobs"][0], *running);
+    assert_eq!(cluster.run(&format!("scontrol show job {job} --json")).json()["jobs"][0], *running);
     assert_eq!(queue["meta"]["slurm"]["cluster"], "drover");
 
-    let array = &json_of(&cluster, "squeue --json -t PD")["jobs"][0];
+    let array = &cluster.run("squeue --json -t PD").json()["jobs"][0];
     assert_eq!((&array["array_task_string"], &array["hold"]), (&json!("1-9%2"), &json!(true)));
     assert_eq!(array["time_limit"]["infinite"], true);
 
-    let node = &json_of(&cluster, "scontrol --json show node n2")["nodes"][0];
+    let node = &cluster.run("scontrol --json show node n2").json()["nodes"][0];
     assert_eq!((&node["state"], &node["alloc_cpus"]), (&json!(["MIXED"]), &json!(3)));
-    let row = &json_of(&cluster, "sinfo --json -t idle")["sinfo"][0];
+    let row = &cluster.run("sinfo --json -t idle").json()["sinfo"][0];
     assert_eq!(row["nodes"]["nodes"], json!(["n1", "n3", "n4"]));
     assert_eq!(row["partition"]["nodes"]["configured"], "n[1-4]");
-    let steps = json_of(&cluster, "scontrol --json show step");
+    let steps = cluster.run("scontrol --json show step").json();
     assert_eq!(steps["steps"][1]["id"], format!("{job}.0"));
 }
 
@@ -105,7 +100,7 @@ fn accounting_json_has_each_tasks_exit_and_why_a_launch_failed() {
     let unlaunched = cluster.submit("-o /dev/null/log --wrap true");
     cluster.finish(job, "State");
     cluster.finish(unlaunched, "State");
-    let jobs = &json_of(&cluster, "sacct --json")["jobs"];
+    let jobs = &cluster.run("sacct --json").json()["jobs"];
     assert_eq!(jobs[0]["state"]["current"], json!(["FAILED"]));
     assert_eq!(jobs[0]["exit_code"]["return_code"]["number"], 3);
     let tasks = jobs[0]["steps"][1]["drover"]["tasks"].as_array().unwrap();
@@ -247,7 +242,7 @@ fn what_cannot_work_is_refused_by_name_before_any_cluster_is_asked() {
 #[test]
 fn the_manual_lists_every_refused_option() {
     let cluster = Cluster::not_started();
-    let manual = std::fs::read_to_string(source("docs/slurm-querying.md")).unwrap();
+    let manual = source_text("docs/slurm-querying.md");
     for command in ["sacct", "scancel", "scontrol"] {
         let help = cluster.output(&format!("drover {command} --help"));
         for option in help.split_once("Not supported:").unwrap().1.split_whitespace() {

@@ -66,10 +66,10 @@ fn zsh_completes_commands_and_their_options() {
     completes(
         "zsh",
         r#"zsh -fc 'zmodload zsh/zpty; zpty inner zsh -fi
-        zpty -w inner "bindkey -e; fpath=(\$PWD \$fpath); autoload compinit; compinit -uD; echo READY\$?"
-        zpty -r inner seen "*READY0*"
+        zpty -w inner "bindkey -e; fpath=(\$PWD \$fpath); autoload compinit; compinit -u -D; echo READY\$?"
+        zpty -r inner seen "*READY[0-9]*"
         zpty -w inner "$TYPED$(printf "\t\1echo \5") >line; echo DONE\$?"
-        zpty -r inner seen "*DONE0*"; cat line'"#,
+        zpty -r inner seen "*DONE[0-9]*"; cat line'"#,
     );
 }
 

@@ -80,15 +80,19 @@ fn the_peak_of_a_task_is_its_own_and_not_its_supervisors() {
     assert!(peaks[0] < 8 && (200..230).contains(&peaks[1]), "{peaks:?}");
 }
 
-/// `./family MB` holds 60 MB and forks two children, each of which rewrites so much of that. The
-/// child of its `vfork` then waits on a FIFO, before it has a program of its own.
+/// `./family MB` holds 60 MB and forks two children, each of which rewrites so much of that, and one
+/// of which fills a shared segment of 40 MB. The child of its `vfork` then waits on a FIFO, before it
+/// has a program of its own. Their name ends in half a letter, as the kernel may cut it.
 const FAMILY: &str = r#"#!/usr/bin/python3
-import os, signal, sys
+import mmap, os, signal, sys
+open("/proc/self/comm", "wb", 0).write(b"family\xd0")
 held, rank = bytearray(b"x") * (60 << 20), os.environ["SLURM_PROCID"]
 for child in "ab":
     if os.fork() == 0:
-        for page in range(0, int(sys.argv[1]) << 20, 4096):
-            held[page] = 0
+        segment = mmap.mmap(-1, 40 << 20)
+        for pages, megabytes in (held, int(sys.argv[1])), (segment, 40 * (child == "a")):
+            for page in range(0, megabytes << 20, 4096):
+                pages[page] = 0
         open(f"{child}{rank}.in", "w").close()
         signal.pause()
 os.posix_spawn("/bin/true", ["true"], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, "never", 0, 0)])
@@ -99,7 +103,7 @@ fn a_page_that_forked_processes_share_is_counted_once_and_a_copy_of_it_again() {
     for cluster in [Cluster::start_with(ONE_NODE), Cluster::personal()] {
         cluster.script("family", FAMILY);
         cluster.output("mkfifo never");
-        for (rewritten, expected) in [(0, 60..90), (40, 140..170)] {
+        for (rewritten, expected) in [(0, 100..130), (40, 180..210)] {
             let job = cluster
                 .submit(&format!("--mem=500 --wrap 'drover srun -O -n2 ./family {rewritten}'"));
             ["a0", "b0", "a1", "b1"].iter().for_each(|child| cluster.await_gate(child));

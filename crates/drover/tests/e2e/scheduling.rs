@@ -142,9 +142,7 @@ fn a_replay_gives_the_waits_that_each_policy_must() {
     );
     cluster.output("gzip -k log.swf");
     let figures = |arguments: &str| {
-        let report: serde_json::Value =
-            serde_json::from_str(&cluster.output(&format!("drover replay --json {arguments}")))
-                .unwrap();
+        let report = cluster.run(&format!("drover replay --json {arguments}")).json();
         ["mean_wait_minutes", "max_wait_minutes"].map(|key| report[key].as_f64().unwrap())
     };
     assert_eq!(figures("log.swf --policy fcfs"), [48.5, 68.0]);

@@ -2,7 +2,8 @@
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::{Cluster, Hosts, Postgres, PostgresOptions, lacks_hosts, wait_until};
+use crate::harness::{Cluster, Hosts, Postgres, PostgresOptions, lacks_hosts};
+use crate::rest::{Served, token_in};
 
 const SHAPE: &str = "--nodes 2 --cpus 2 --memory 2000";
 const RECORDS: &str = "drover sacct -nP -S now-1day -o JobID,JobName,Account,State,ExitCode,Start
@@ -21,7 +22,7 @@ fn fill(cluster: &Cluster) {
 fn stop_controller(cluster: &Cluster) {
     let pid = cluster.pid("controller").unwrap();
     kill_process(Pid::from_raw(pid).unwrap(), Signal::TERM).unwrap();
-    wait_until("the controller has ended", || cluster.processes().iter().all(|own| own.0 != pid));
+    cluster.await_exit(&[pid]);
 }
 
 #[track_caller]
@@ -64,6 +65,30 @@ fn a_cluster_moves_to_postgresql_and_back_with_its_queue_and_running_jobs() {
     assert_eq!(cluster.finish(3, "State,ExitCode"), "FAILED|5:0");
     assert_held_job_runs(&cluster);
     assert_eq!(cluster.submit("--wrap true"), 5);
+}
+
+#[test]
+fn tokens_revocations_repeated_submits_and_listeners_outlast_a_move() {
+    let (server, served) = (Postgres::start(), Served::start());
+    let cluster = &served.cluster;
+    cluster.output("drover scontrol token revoke");
+    let token = token_in(cluster.run("drover scontrol token"));
+    let body = serde_json::json!({"script": "#!/bin/sh\ntrue", "options": ["--hold"]});
+    let submit = || served.post(&token, "/v1/jobs", &body, "-H 'Idempotency-Key: one'");
+    let first = submit();
+    assert_eq!(first.0, 201);
+    cluster.submit("--wrap './gate job; exit 5'");
+    cluster.await_gate("job");
+    let _listener = cluster.spawn("exec drover events >events 2>&1");
+    cluster.await_text("events", "listening");
+
+    stop_controller(cluster);
+    cluster.open_gate("job");
+    cluster.output(&format!("drover store copy --to '{}'", server.url()));
+    cluster.up(&format!("--store '{}'", server.url()));
+    assert_eq!(submit(), first);
+    assert_eq!(served.fetch(&served.token, "/v1/jobs", "").0, 401);
+    cluster.await_text("events", " 2 FAILED");
 }
 
 #[test]

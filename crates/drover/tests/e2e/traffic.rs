@@ -2,17 +2,17 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, USER, lacks_program, lacks_root, source, wait_until};
+use crate::harness::{Cluster, USER, lacks_program, lacks_root, source_text, wait_until};
 
 const FIELDS: &str = "NetSent,NetRecv,NetSentPackets,NetRecvPackets,NetLoopback";
 
 /// Puts `./talk` in the working directory.
 pub fn install_talk(cluster: &Cluster) {
-    cluster.script("talk", &std::fs::read_to_string(source("tests/talk")).unwrap());
+    cluster.script("talk", &source_text("tests/talk"));
 }
 
 fn net(cluster: &Cluster, job: u64) -> Value {
-    serde_json::from_str(&cluster.output(&format!("drover net {job} --json"))).unwrap()
+    cluster.run(&format!("drover net {job} --json")).json()
 }
 
 /// A cluster that reads `eth0` and `mlx5_0` from a tree of the test's own.

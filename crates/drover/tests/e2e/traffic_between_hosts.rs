@@ -1,7 +1,6 @@
 //! Traffic accounting between hosts, each in a network namespace of its own.
 
 use rustix::process::Signal;
-use serde_json::Value;
 
 use crate::harness::{Hosts, USER, lacks_hosts, lacks_program};
 use crate::traffic::install_talk;
@@ -57,8 +56,7 @@ fn charge_two_jobs_beside_a_noisy_one(network: &str, ports: [u16; 3]) {
         let [sent, packets, received, _] = finish(&hosts, job);
 
         assert!(packets > bytes / 1500, "{packets} packets cannot hold {bytes} bytes");
-        let report = hosts.output("head", &format!("drover net {job} --json"));
-        let report: Value = serde_json::from_str(&report).unwrap();
+        let report = hosts.run("head", &format!("drover net {job} --json")).json();
         let [there, back] = &report["matrix"].as_array().unwrap()[..] else { panic!("{report:#}") };
         assert_eq!([&there["node"], &there["peer"], &back["peer"]], ["n1", "n2", "n1"]);
         let [left, arrived] =

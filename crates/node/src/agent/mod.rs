@@ -27,7 +27,6 @@ use drover_model::{
 use drover_wire::Address;
 use drover_wire::agent::{Hello, Order, Welcome};
 use node::Node;
-use rustix::process::Resource;
 use spool::{Spool, SupervisorId};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
@@ -130,9 +129,7 @@ async fn serve(mut config: Config) -> Result<(), Error> {
     // Its settings come from the controller, and it must outlive a reload of every daemon.
     let _hang_ups = signal(SignalKind::hangup())?;
     let mut continues = signal(SignalKind::from_raw(libc::SIGCONT))?;
-    let mut open_files = rustix::process::getrlimit(Resource::Nofile);
-    let usual_open_files = std::mem::replace(&mut open_files.current, open_files.maximum);
-    rustix::process::setrlimit(Resource::Nofile, open_files).map_err(io::Error::from)?;
+    let usual_open_files = crate::own_process::allow_most_open_files()?;
 
     let spool = Spool::open(&config.spool_dir)?;
     let (door, relays) = (Door::bind(&config.door)?, Listener::bind(&config.listen)?);

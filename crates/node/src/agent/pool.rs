@@ -3,22 +3,19 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
-use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use drover_link::Connection;
 use drover_model::StepSample;
 use drover_wire::{frame, socket};
-use tokio::process::Command;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
 use super::spool::{Spool, SupervisorId};
 use super::{Event, Events};
-use crate::proctrack::Pid;
+use crate::own_process;
+use crate::proctrack::{Pid, program};
 use crate::supervisor::protocol::{Purpose, ToSupervisor};
 
 /// An idle supervisor is let go after this long, unless it is the last.
@@ -71,19 +68,8 @@ impl Pool {
         let listener = socket::listen(&spool.socket_of(id), 0o600)?;
         let control = socket::connect(&spool.socket_of(id))?;
         frame::write(&control, &Purpose::Control).map_err(io::Error::other)?;
-        // This is `posix_spawn`, which does not copy the agent's memory as a fork would. The path
-        // leads to our own program even after an upgrade has replaced the file.
-        let mut child = Command::new("/proc/self/exe")
-            .arg0("drover")
-            .arg(crate::supervisor::COMMAND)
-            .arg(spool.directory_of(id))
-            .env_clear()
-            .envs(std::env::var_os("TZ").map(|zone| ("TZ", zone)))
-            .stdin(OwnedFd::from(listener))
-            .stdout(Stdio::null())
-            .spawn()?;
-        let pid = child.id().and_then(|pid| Pid::from_raw(pid as i32));
-        tokio::spawn(async move { child.wait().await });
+        let (command, directory) = (crate::supervisor::COMMAND, spool.directory_of(id));
+        let pid = own_process::start_helper(command, Some(&directory), listener.into())?;
         self.enlist(id, pid, control)
     }
 
@@ -94,11 +80,7 @@ impl Pool {
         pid: Option<Pid>,
         control: UnixStream,
     ) -> io::Result<()> {
-        let program_of = |process: &dyn std::fmt::Display| {
-            let program = std::fs::metadata(format!("/proc/{process}/exe")).ok()?;
-            Some((program.dev(), program.ino()))
-        };
-        if pid.and_then(|pid| program_of(&pid.as_raw_nonzero())) != program_of(&"self") {
+        if pid.and_then(|pid| program(pid).ok()) != program("self").ok() {
             self.outdated.insert(id);
         }
         self.enlist(id, pid, control)

@@ -6,6 +6,7 @@
 //! kernel's whole BTF first, so only its object parser is used.
 
 mod call;
+mod devices;
 mod map;
 
 use std::collections::HashSet;
@@ -18,6 +19,7 @@ use std::path::Path;
 use aya_obj::generated::{
     BPF_F_ALLOW_MULTI, bpf_attach_type, bpf_cmd, bpf_insn, bpf_prog_info, bpf_prog_type,
 };
+pub use devices::DeviceRule;
 pub use map::Map;
 
 use crate::at_path;
@@ -108,7 +110,7 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn load(
+    fn load(
         function: &str,
         hook: Hook,
         instructions: &[bpf_insn],

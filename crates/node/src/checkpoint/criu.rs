@@ -12,9 +12,8 @@ use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use rustix::thread::UnshareFlags;
 
-use super::SYSTEM_PATH;
-use crate::at_path;
 use crate::proctrack::Pid;
+use crate::{SYSTEM_PATH, at_path, own_process};
 
 const CACHE: &str = "/run/criu.kdat";
 const LOG: &str = "criu.log";
@@ -98,7 +97,7 @@ pub fn learn_kernel(program: &Path) -> io::Result<()> {
     if age.is_some_and(|age| age.as_millis() < crate::lease::clock().into()) {
         return Ok(());
     }
-    let learnt = super::on_own_thread(|| {
+    let learnt = own_process::on_own_thread(|| {
         // SAFETY: the table of descriptors is not among what is unshared.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::NEWNET) }?;
         mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;

@@ -31,14 +31,11 @@ pub mod trial;
 mod warden;
 
 use std::ffi::OsStr;
-use std::io;
 use std::process::ExitCode;
 
 use drover_model::{CheckpointError, Fault};
 pub use program::switch_to_jobs_program;
 pub(crate) use sandboxes::Sandboxes;
-
-const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// The `main` of the process that the binary's first argument asks for, if it is one of these.
 pub fn hidden_command(argument: &OsStr) -> Option<fn() -> ExitCode> {
@@ -48,14 +45,6 @@ pub fn hidden_command(argument: &OsStr) -> Option<fn() -> ExitCode> {
         trial::COMMAND => Some(trial::main),
         _ => None,
     }
-}
-
-/// For work that changes its thread's identity or namespaces.
-fn on_own_thread<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().spawn_scoped(scope, work)?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
 }
 
 pub(crate) type Result<T> = std::result::Result<T, CheckpointError>;

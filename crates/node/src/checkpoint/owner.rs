@@ -20,7 +20,7 @@ fn ids(owner: &User) -> (Uid, Gid) {
 /// root's, so the owner cannot signal it.
 pub fn act_as<T: Send>(owner: &User, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
     let (uid, gid) = ids(owner);
-    super::on_own_thread(|| {
+    crate::own_process::on_own_thread(|| {
         set_thread_groups(&groups(owner))?;
         set_thread_res_gid(None, gid, None)?;
         set_thread_res_uid(None, uid, None)?;

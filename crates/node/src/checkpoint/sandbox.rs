@@ -18,9 +18,9 @@ use rustix::thread::UnshareFlags;
 
 use super::protocol::Charge;
 use super::warden::Warden;
-use super::{SYSTEM_PATH, owner, program, shepherd};
-use crate::at_path;
+use super::{owner, program, shepherd};
 use crate::proctrack::{Cgroups, Pid};
+use crate::{SYSTEM_PATH, at_path};
 
 const MEMORY: &str = "/dev/shm";
 /// What differs between nodes is reached through links in here.

@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::time::Duration;
 
 use drover_model::RunId;
@@ -15,8 +13,8 @@ use drover_wire::{frame, socket};
 use super::program::Programs;
 use super::protocol::{Asked, CHARGE, Charge, Request, SOCKET};
 use super::warden;
-use crate::at_path;
 use crate::proctrack::{Cgroup, Container};
+use crate::{at_path, own_process};
 
 pub struct Sandboxes {
     directory: PathBuf,
@@ -77,18 +75,9 @@ impl Sandboxes {
             socket::listen(&directory.join(SOCKET), 0o600)
         };
         let started = prepare().map_err(at_path(&directory)).and_then(|listener| {
-            tokio::process::Command::new("/proc/self/exe")
-                .arg0("drover")
-                .arg(warden::COMMAND)
-                .arg(&directory)
-                .env_clear()
-                .envs(std::env::var_os("TZ").map(|zone| ("TZ", zone)))
-                .stdin(OwnedFd::from(listener))
-                .stdout(Stdio::null())
-                .spawn()
+            own_process::start_helper(warden::COMMAND, Some(&directory), listener.into())
         });
-        let mut child = started.inspect_err(|_| drop(fs::remove_dir_all(&directory)))?;
-        tokio::spawn(async move { child.wait().await });
+        started.inspect_err(|_| drop(fs::remove_dir_all(&directory)))?;
         self.runs.insert(charge.run, false);
         Ok(())
     }

@@ -99,7 +99,7 @@ impl Frozen {
         let members = tree::survey(charge).blame(Fault::Tool)?;
         let pids: Vec<Pid> =
             members.iter().filter_map(|member| Pid::from_raw(member.pid)).collect();
-        tree::require_owners(charge, &pids).blame(Fault::Unsupported)?;
+        tree::require_owners(&charge.owner, &pids).blame(Fault::Unsupported)?;
         let holdings = Holdings::of(&members).blame(Fault::Tool)?;
         require_bounded(charge, &holdings)?;
         let held_sockets = holdings.sockets.clone();

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use drover_model::StepId;
 use rustix::process::WaitOptions;
 
-use crate::supervisor;
+use crate::{own_process, supervisor};
 
 /// The binary's hidden first argument.
 pub const COMMAND: &str = "__shepherd";
@@ -43,8 +43,8 @@ pub fn main() -> ExitCode {
 fn serve() -> io::Result<()> {
     rustix::thread::set_name(c"drover-shepherd")?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    supervisor::close_inherited_descriptors()?;
-    supervisor::block_signals();
+    own_process::close_inherited_descriptors()?;
+    own_process::block_signals();
     let mut living: HashMap<i32, StepId> = HashMap::new();
     let mut message = [0; 32];
     loop {

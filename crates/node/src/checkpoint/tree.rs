@@ -2,7 +2,7 @@
 
 use std::io;
 
-use drover_model::{Escaped, IndexSet, StepId};
+use drover_model::{Escaped, IndexSet, StepId, User};
 use minicbor::{CborLen, Decode, Encode};
 use procfs::process::Process;
 use rustix::thread::CpuSet;
@@ -33,10 +33,8 @@ pub fn has_half_born(pids: &[Pid]) -> bool {
 }
 
 /// Root would have to open another user's files to bring such a process back.
-pub fn require_owners(charge: &Charge, pids: &[Pid]) -> io::Result<()> {
-    let statuses = pids.iter().filter_map(|pid| Process::new(pid.as_raw_pid()).ok()?.status().ok());
-    for status in statuses {
-        let (uid, gid) = (charge.owner.uid, charge.owner.gid);
+pub fn require_owners(&User { uid, gid, .. }: &User, pids: &[Pid]) -> io::Result<()> {
+    for status in pids.iter().filter_map(proctrack::status) {
         if [status.ruid, status.euid, status.suid] != [uid; 3]
             || [status.rgid, status.egid, status.sgid] != [gid; 3]
             || uid != 0 && status.capprm != 0
@@ -112,4 +110,17 @@ pub fn place(charge: &Charge, members: &[Member]) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_users_process_is_found_whatever_its_name() {
+        let owner = User { uid: rustix::process::getuid().as_raw() + 1, ..User::default() };
+        rustix::thread::set_name(c"half\xd0").unwrap();
+        let refusal = require_owners(&owner, &[rustix::thread::gettid()]).unwrap_err();
+        assert!(refusal.to_string().starts_with("half"), "{refusal}");
+    }
 }

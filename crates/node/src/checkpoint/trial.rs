@@ -13,9 +13,9 @@ use rustix::thread::UnshareFlags;
 
 use super::criu::{self, Criu, Task};
 use super::sandbox::{self, NoLinks};
-use super::{SYSTEM_PATH, warden};
-use crate::Finding;
+use super::warden;
 use crate::proctrack::{Cgroup, Cgroups, Container, Pid};
+use crate::{Finding, SYSTEM_PATH, own_process};
 
 /// The binary's hidden first argument. CRIU's path and an empty cgroup follow.
 pub const COMMAND: &str = "__criu-trial";
@@ -83,7 +83,7 @@ pub fn main() -> ExitCode {
 /// All in namespaces that end with this process. The process holds an IP socket, on which some
 /// releases of CRIU fail although they pass their own check.
 fn save_and_restore(criu: &Path, cgroup: &Path) -> io::Result<()> {
-    crate::supervisor::close_inherited_descriptors()?;
+    own_process::close_inherited_descriptors()?;
     warden::become_first_process(UnshareFlags::NEWNET)?;
     rustix::mount::mount_change(
         "/",

@@ -6,7 +6,7 @@
 //! When the warden exits, the kernel kills all that is in the sandbox.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
@@ -24,6 +24,7 @@ use super::protocol::{Answer, Charge, Request};
 use super::restore::{Order, Restored};
 use super::save::Frozen;
 use super::{Blame, Result, criu, image, sandbox};
+use crate::own_process;
 use crate::proctrack::{Cgroup, Container, Limits, Pid};
 use crate::switch::{Lock, Locked};
 
@@ -61,20 +62,14 @@ pub(super) struct Hold {
 pub fn main() -> ExitCode {
     let directory = std::env::args_os().nth(2).map(PathBuf::from);
     let directory = directory.ok_or_else(|| io::Error::other("only an agent starts a warden"));
-    match directory.and_then(serve) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            let _ = writeln!(io::stderr(), "drover warden: {error}");
-            ExitCode::FAILURE
-        }
-    }
+    own_process::exit_code("warden", directory.and_then(serve))
 }
 
 fn serve(directory: PathBuf) -> io::Result<()> {
     // Fails only if we lead a session already.
     let _ = rustix::process::setsid();
     rustix::thread::set_name(c"drover-warden")?;
-    crate::supervisor::close_inherited_descriptors()?;
+    own_process::close_inherited_descriptors()?;
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     set_socket_timeout(&listener, Timeout::Recv, Some(ORPHAN_CHECK))?;

@@ -7,14 +7,13 @@ use std::{fs, io};
 use drover_model::{Gpu, NodeShare};
 
 use super::Gpus;
-use crate::bpf::{Hook, Program};
-use crate::switch::{DeviceRule, device_program};
+use crate::bpf::{DeviceRule, Hook, Program};
 
 const PROGRAM: &str = "drover_gpus";
 
 /// Whether this process may load device programs.
-pub fn is_possible() -> bool {
-    device_program(PROGRAM, &[]).is_ok()
+pub fn can_confine() -> bool {
+    Program::for_devices(PROGRAM, &[]).is_ok()
 }
 
 /// Against each of its devices that exists.
@@ -47,7 +46,7 @@ impl Gpus {
             }
         }
         let try_once = || {
-            let works = cgroup.is_some() && is_possible();
+            let works = cgroup.is_some() && can_confine();
             if !works {
                 tracing::warn!(
                     "a job can open other jobs' GPUs here; to confine them, run the agent as root with cgroup v2"
@@ -65,7 +64,7 @@ impl Gpus {
             self.hidden_from(share, cgroup).into_iter().flat_map(rules_against).collect();
         match cgroup.filter(|_| !rules.is_empty()) {
             Some(cgroup) if Program::attached(cgroup, Hook::Device, PROGRAM)?.is_none() => {
-                device_program(PROGRAM, &rules)?.attach(cgroup)
+                Program::for_devices(PROGRAM, &rules)?.attach(cgroup)
             }
             _ => Ok(()),
         }

@@ -16,6 +16,7 @@ use std::path::Path;
 use drover_model::{Gpu, IndexSet};
 
 pub use activity::with_activity;
+pub use confine::can_confine;
 pub use view::{TaskGpus, VARIABLES};
 
 /// Words of a product's name that do not tell one model from another.
@@ -86,8 +87,6 @@ pub fn survey() -> Result<Vec<Gpu>, String> {
     nvml::find()?;
     Ok(Gpus::detect((0, 1), false, IndexSet::clone).found)
 }
-
-pub use confine::is_possible as can_confine;
 
 /// The type as scripts ask for it: `NVIDIA A100-SXM4-80GB` is `a100`.
 fn kind_of(product: &str) -> Option<String> {

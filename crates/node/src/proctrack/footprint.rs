@@ -1,13 +1,15 @@
 //! The memory that processes hold together, with no page counted twice.
 //!
-//! Private pages are shared only within a family: the processes that one program has forked. Its
-//! eldest member counts in full. Another counts for what it has beyond the most that its parent ever
-//! had, since it cannot have inherited that. The rest is its own only if nobody else maps it, which
-//! takes a walk through its page tables. Walks are limited, so the result is a lower bound.
+//! Private pages are shared only within a family: a program and the processes that it has forked.
+//! The program counts in full, or its eldest fork once it has gone. Another counts for what it has
+//! beyond the most that its parent ever had, since it cannot have inherited that. The rest is its own
+//! only if nobody else maps it, which takes a walk through its page tables. Walks are limited, so
+//! the result is a lower bound.
 
 use std::collections::HashMap;
 
-use procfs::process::{SmapsRollup, Stat, Status};
+use procfs::FromRead;
+use procfs::process::{SmapsRollup, Stat, StatFlags, Status};
 
 /// A walk takes about 10 ms for each gigabyte.
 const MOST_WALKED_BYTES: u64 = 1 << 30;
@@ -15,6 +17,7 @@ const MOST_WALKED_BYTES: u64 = 1 << 30;
 const LEAST_DOUBT_BYTES: u64 = 2 << 20;
 
 /// The addresses of the stack and the program's end, which `fork` keeps and `execve` chooses anew.
+/// Where addresses are not random, several runs of one program make one family.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Family([u64; 2]);
 
@@ -29,6 +32,8 @@ pub struct Footprint {
     parent: i32,
     started: u64,
     family: Family,
+    /// It has run no program of its own.
+    is_fork: bool,
     anonymous_bytes: u64,
     peak_bytes: u64,
     /// Files and shared segments, which any other process may map too.
@@ -48,6 +53,7 @@ impl Footprint {
             parent: stat.ppid,
             started: stat.starttime,
             family: Family::of(stat),
+            is_fork: stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0,
             anonymous_bytes: bytes(status.rssanon),
             peak_bytes: bytes(status.vmhwm),
             mapped_bytes: bytes(status.rssfile) + bytes(status.rssshmem),
@@ -66,9 +72,10 @@ impl Footprint {
         let mut shares: Vec<u64> = processes.iter().map(|it| it.anonymous_bytes).collect();
         let mut allowance = MOST_WALKED_BYTES;
         for mut family in families.into_values() {
-            let seniority = |it: &Self| (it.started, parent_of(it).is_some());
+            let seniority = |it: &Self| (it.is_fork, it.started, parent_of(it).is_some());
             family.sort_by_key(|&position| seniority(&processes[position]));
-            let [eldest, ref younger @ ..] = family[..] else { continue };
+            let programs = family.partition_point(|&position| !processes[position].is_fork);
+            let (elders, younger) = family.split_at(programs.max(1));
             let allowance_before = allowance;
             for &position in younger {
                 let process = &processes[position];
@@ -81,10 +88,10 @@ impl Footprint {
                     shares[position] = shares[position].max(process.unshared_bytes().unwrap_or(0));
                 }
             }
-            // Pages that the eldest has given up meanwhile may have been counted as another's.
-            if allowance < allowance_before {
-                let status = processes[eldest].read::<Status>("status");
-                shares[eldest] = shares[eldest].min(bytes(status.and_then(|it| it.rssanon)));
+            // Pages that an elder has given up meanwhile may have been counted as another's.
+            for &elder in elders.iter().filter(|_| allowance < allowance_before) {
+                let status = super::status(processes[elder].pid);
+                shares[elder] = shares[elder].min(bytes(status.and_then(|it| it.rssanon)));
             }
         }
         shares
@@ -95,13 +102,12 @@ impl Footprint {
         if super::share_memory(self.pid, self.parent)? {
             return None;
         }
-        let walk: SmapsRollup = self.read("smaps_rollup")?;
-        let written = walk.memory_map_rollup.0.first()?.extension.map.get("Private_Dirty")?;
-        Some(self.anonymous_bytes.min(*written))
-    }
-
-    fn read<T: procfs::FromRead>(&self, name: &str) -> Option<T> {
-        T::from_file(format!("/proc/{}/{name}", self.pid)).ok()
+        let walk = SmapsRollup::from_file(format!("/proc/{}/smaps_rollup", self.pid)).ok()?;
+        let sizes = &walk.memory_map_rollup.0.first()?.extension.map;
+        // What it has written to files and segments is among the mapped bytes.
+        let mapped: u64 =
+            ["Pss_File", "Pss_Shmem"].iter().filter_map(|&name| sizes.get(name)).sum();
+        Some(self.anonymous_bytes.min(sizes.get("Private_Dirty")?.saturating_sub(mapped)))
     }
 }
 
@@ -109,33 +115,44 @@ impl Footprint {
 mod tests {
     use super::*;
 
-    /// Of `(parent, family, gigabytes)`, numbered from 1: each too large for a walk.
-    fn shares(processes: &[(i32, u64, u64)]) -> Vec<u64> {
-        let process = |(pid, &(parent, family, gigabytes)): (i32, &(i32, u64, u64))| Footprint {
-            pid,
-            parent,
-            started: pid as u64,
-            family: Family([family; 2]),
-            anonymous_bytes: gigabytes << 30,
-            peak_bytes: gigabytes << 30,
-            mapped_bytes: 0,
-        };
+    enum Birth {
+        Program,
+        Fork,
+    }
+    use Birth::{Fork, Program};
+
+    /// Of `(parent, family, birth, gigabytes)`, numbered from 1: each too large for a walk.
+    fn shares<const N: usize>(processes: [(i32, u64, Birth, u64); N]) -> Vec<u64> {
+        let process =
+            |(pid, (parent, family, birth, gigabytes)): (i32, (_, _, _, u64))| Footprint {
+                pid,
+                parent,
+                started: pid as u64,
+                family: Family([family; 2]),
+                is_fork: matches!(birth, Fork),
+                anonymous_bytes: gigabytes << 30,
+                peak_bytes: gigabytes << 30,
+                mapped_bytes: 0,
+            };
         let processes: Vec<Footprint> = (1..).zip(processes).map(process).collect();
         Footprint::shares(&processes).iter().map(|bytes| bytes >> 30).collect()
     }
 
     #[test]
     fn a_large_child_counts_for_what_it_cannot_have_inherited() {
-        assert_eq!(shares(&[(0, 7, 10), (1, 7, 10), (1, 7, 14), (3, 7, 15)]), [10, 0, 4, 1]);
+        let family = [(0, 7, Program, 10), (1, 7, Fork, 10), (1, 7, Fork, 14), (3, 7, Fork, 15)];
+        assert_eq!(shares(family), [10, 0, 4, 1]);
     }
 
     #[test]
-    fn a_child_that_runs_another_program_counts_in_full() {
-        assert_eq!(shares(&[(0, 7, 10), (1, 8, 10)]), [10, 10]);
+    fn every_program_counts_in_full_even_at_the_addresses_of_another() {
+        let ranks =
+            [(0, 7, Program, 10), (1, 7, Fork, 10), (0, 7, Program, 10), (3, 8, Program, 9)];
+        assert_eq!(shares(ranks), [10, 0, 10, 9]);
     }
 
     #[test]
     fn what_orphans_have_inherited_counts_once() {
-        assert_eq!(shares(&[(0, 7, 10), (0, 7, 10), (0, 7, 10)]), [10, 0, 0]);
+        assert_eq!(shares([(0, 7, Fork, 10), (0, 7, Fork, 10), (0, 7, Fork, 10)]), [10, 0, 0]);
     }
 }

@@ -12,8 +12,10 @@ pub mod origin;
 mod subreaper;
 
 use std::collections::HashSet;
+use std::fmt::Display;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 pub use cgroup::Cgroup;
@@ -21,6 +23,8 @@ pub use cgroups::{Cgroups, CpuTime, Limits};
 pub use footprint::{Family, Footprint};
 pub use memory::{MemoryMeter, MemoryRemains};
 pub use open_files::OpenFiles;
+use procfs::FromRead;
+use procfs::process::{Stat, Status};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process::PidfdFlags;
@@ -86,19 +90,6 @@ pub trait Container: Send {
     }
 }
 
-/// The container, among `containers`, that holds `pid`.
-pub fn find<'a, K>(
-    pid: Pid,
-    containers: impl IntoIterator<Item = (K, &'a dyn Container)>,
-) -> io::Result<Option<K>> {
-    for (key, container) in containers {
-        if container.contains(pid)? {
-            return Ok(Some(key));
-        }
-    }
-    Ok(None)
-}
-
 /// Names the members that outlived SIGKILL, as the reason for draining their node.
 pub fn describe_survivors(step: drover_model::StepKey, container: &dyn Container) -> String {
     const NAMED: usize = 5;
@@ -117,8 +108,19 @@ pub fn describe_survivors(step: drover_model::StepKey, container: &dyn Container
     format!("Kill task failed: step {step} outlived SIGKILL: {}", names.join(", "))
 }
 
-pub(crate) fn stat(pid: Pid) -> Option<procfs::process::Stat> {
-    procfs::FromRead::from_file(format!("/proc/{pid}/stat")).ok()
+pub(crate) fn stat(pid: Pid) -> Option<Stat> {
+    Stat::from_file(format!("/proc/{pid}/stat")).ok()
+}
+
+/// A name that is no UTF-8, as one cut short in the middle of a letter, defeats `procfs`'s reading.
+pub(crate) fn status(process: impl Display) -> Option<Status> {
+    let bytes = std::fs::read(format!("/proc/{process}/status")).ok()?;
+    Status::from_read(String::from_utf8_lossy(&bytes).as_bytes()).ok()
+}
+
+/// The device and inode of the program that a process runs.
+pub(crate) fn program(process: impl Display) -> io::Result<(u64, u64)> {
+    std::fs::metadata(format!("/proc/{process}/exe")).map(|file| (file.dev(), file.ino()))
 }
 
 /// Whether two processes have one address space, as between `vfork` and `execve`. None if the

@@ -3,20 +3,19 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use procfs::process::Process;
 use rustix::fs::Access;
 
-use super::MemoryMeter;
 use super::cgroups::{number, read, write};
+use super::{MemoryMeter, program};
 
 /// The leaf that Drover's daemons move to when their origin has to be free of processes.
 const DAEMONS: &str = "drover-daemons";
 
 /// Names a delegated unit of systemd, in the same slice as ours, whose cgroup takes the jobs.
-/// Before version 254 systemd cannot start a unit again while jobs with limits are beneath it.
+/// systemd cannot start a unit again while jobs with limits are beneath it.
 const JOBS_UNIT: &str = "DROVER_JOBS_UNIT";
 
 pub fn unified() -> Option<PathBuf> {
@@ -114,19 +113,20 @@ fn lists(cgroup: &Path, file: &str, controller: &str) -> bool {
 
 /// The processes of `cgroup`, if all of them run the program that we run.
 fn only_our_processes(cgroup: &Path) -> Option<Vec<String>> {
-    let program = |pid: &str| {
-        fs::metadata(format!("/proc/{pid}/exe")).map(|file| (file.dev(), file.ino())).ok()
-    };
-    let ours = program("self")?;
+    let ours = program("self").ok()?;
     let pids = read(cgroup, "cgroup.procs")?;
-    let is_present = |pid: &&str| {
-        !fs::metadata(format!("/proc/{pid}/exe"))
-            .is_err_and(|error| error.kind() == ErrorKind::NotFound)
-    };
-    // One that has just exited is no stranger.
-    let pids = pids.lines().filter(is_present);
-    pids.map(|pid| (program(pid) == Some(ours) || is_jobs_unit(cgroup)).then(|| pid.to_owned()))
-        .collect()
+    let mut present = Vec::new();
+    for pid in pids.lines() {
+        match program(pid) {
+            // One that has just exited is no stranger.
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            found if found.as_ref().ok() == Some(&ours) || is_jobs_unit(cgroup) => {
+                present.push(pid.to_owned());
+            }
+            _ => return None,
+        }
+    }
+    Some(present)
 }
 
 /// The tightest memory limit on this process.

@@ -9,7 +9,8 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use drover_model::Usage;
-use procfs::process::{Io, Process, Stat, Status};
+use procfs::FromRead;
+use procfs::process::{Io, Stat, Status};
 
 use super::quarters::Quarters;
 use crate::proctrack::{self, CpuTime, Family, Footprint, Pid};
@@ -92,11 +93,9 @@ impl Accounts {
         let mut owners = leaders.clone();
         let ours = proctrack::stat(rustix::process::getpid()).map(|us| Family::of(&us));
         for stat in members.iter().filter_map(|&pid| proctrack::stat(pid)) {
-            let process = Process::new(stat.pid).ok();
             // Until it has a program of its own, a task's memory is the supervisor's.
-            let grown = process.as_ref().filter(|_| Some(Family::of(&stat)) != ours);
-            let status = grown.and_then(|process| process.status().ok());
-            let transfers = process.and_then(|process| process.io().ok());
+            let status = proctrack::status(stat.pid).filter(|_| Some(Family::of(&stat)) != ours);
+            let transfers = Io::from_file(format!("/proc/{}/io", stat.pid)).ok();
             let usage = usage_so_far(&stat, status.as_ref(), transfers);
             add(&mut total, &usage);
             // An orphan has lost its parent, but usually not its task's process group.

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use drover_model::StepId;
 
-use super::{Supervisor, process};
+use super::Supervisor;
 use crate::checkpoint::sandbox;
 
 const CALL_AGAIN: Duration = Duration::from_millis(20);
@@ -28,7 +28,7 @@ pub fn serve(step: StepId) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
     let supervisor = Supervisor::new(directory, Some(address(step)?))?;
     // It is in the step's cgroup, and signals to that are meant for the tasks.
-    process::block_signals();
+    crate::own_process::block_signals();
     supervisor.run()
 }
 

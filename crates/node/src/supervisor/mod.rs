@@ -11,6 +11,7 @@ pub(crate) mod inner;
 mod launch;
 mod messages;
 mod node_file;
+mod numbered;
 mod part;
 pub(crate) mod poller;
 mod prepare;
@@ -25,7 +26,7 @@ mod stdio;
 mod variables;
 
 use std::collections::HashMap;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::PathBuf;
@@ -37,11 +38,11 @@ use drover_model::StepKey;
 use drover_wire::frame::FrameError;
 use part::{Kept, Part};
 use poller::{EventFlags, Poller, Source, Watched};
-pub(crate) use process::{block_signals, close_inherited_descriptors};
 use protocol::{FromSupervisor, Purpose, Status, ToSupervisor};
 use script::ScriptFile;
 use spawn::Spawner;
 
+use crate::own_process;
 use crate::pmi::End;
 
 /// The binary's hidden first argument. The supervisor's directory follows, and its listening
@@ -54,19 +55,12 @@ const ORPHAN_CHECK: Duration = Duration::from_secs(20);
 pub fn main() -> ExitCode {
     let directory = std::env::args_os().nth(2).map(PathBuf::from);
     let directory = directory.ok_or_else(|| io::Error::other("only an agent starts a supervisor"));
-    match directory.and_then(|directory| Supervisor::new(directory, None)).and_then(Supervisor::run)
-    {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            log(error);
-            ExitCode::FAILURE
-        }
-    }
+    let supervisor = directory.and_then(|directory| Supervisor::new(directory, None));
+    own_process::exit_code("supervisor", supervisor.and_then(Supervisor::run))
 }
 
-/// Standard error is the agent's log.
 fn log(message: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "drover supervisor {}: {message}", std::process::id());
+    own_process::log("supervisor", message);
 }
 
 /// What every part that this supervisor runs makes use of.

@@ -11,53 +11,33 @@ pub use rustix::event::epoll::EventFlags;
 use rustix::event::epoll::{self, CreateFlags, EventData};
 use rustix::io::Errno;
 
+use super::numbered::numbered;
+
 const EVENTS_AT_ONCE: usize = 64;
 
-/// What a descriptor is for. An event may be stale, so every handler tolerates finding nothing.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Source {
-    Listener,
-    /// A connection that has not yet said what it is for.
-    Caller,
-    Agent,
-    Children,
-    ChildReports,
-    Container,
-    Client,
-    Output,
-    Input,
-    Scribe,
-    /// A task's PMI socket.
-    Rank,
-    PmixPort,
-    PmixServer,
-    /// A link with another node of the step.
-    Peer,
-    /// Whatever leads to an inner supervisor.
-    Inner,
-}
-
-impl Source {
-    const ALL: [Self; 15] = {
-        use Source::*;
-        [
-            Listener,
-            Caller,
-            Agent,
-            Children,
-            ChildReports,
-            Container,
-            Client,
-            Output,
-            Input,
-            Scribe,
-            Rank,
-            PmixPort,
-            PmixServer,
-            Peer,
-            Inner,
-        ]
-    };
+numbered! {
+    /// What a descriptor is for. An event may be stale, so every handler tolerates finding nothing.
+    pub enum Source {
+        Listener,
+        /// A connection that has not yet said what it is for.
+        Caller,
+        Agent,
+        Children,
+        ChildReports,
+        Container,
+        Client,
+        Output,
+        Input,
+        Scribe,
+        /// A task's PMI socket.
+        Rank,
+        PmixPort,
+        PmixServer,
+        /// A link with another node of the step.
+        Peer,
+        /// Whatever leads to an inner supervisor.
+        Inner,
+    }
 }
 
 #[derive(Clone)]
@@ -84,8 +64,7 @@ impl Poller {
         }
         let decode = |event: epoll::Event| {
             let data = event.data.u64();
-            let source = Source::ALL.into_iter().find(|&source| source as u64 == data & 0xff)?;
-            Some((source, (data >> 8) as usize))
+            Some((Source::from_number(data as usize & 0xff)?, (data >> 8) as usize))
         };
         Ok(events.into_iter().filter_map(decode).collect())
     }

@@ -2,13 +2,13 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr;
 
 use drover_model::{Exit, ResourceLimit, Usage};
-use rustix::process::Resource;
 
-use crate::proctrack::Pid;
+use crate::own_process;
+use crate::proctrack::{self, Pid};
 
 const RESOURCES: usize = 16;
 const UNLIMITED: u64 = u64::MAX;
@@ -42,10 +42,8 @@ pub fn become_supervisor() -> io::Result<(OwnedFd, Limits)> {
     rustix::process::chdir("/")?;
     // Also with cgroups: reaping the orphans is how their usage is counted.
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    close_inherited_descriptors()?;
-    let mut open_files = rustix::process::getrlimit(Resource::Nofile);
-    open_files.current = open_files.maximum;
-    rustix::process::setrlimit(Resource::Nofile, open_files)?;
+    own_process::close_inherited_descriptors()?;
+    own_process::allow_most_open_files()?;
     keep_freed_memory();
     let mut limits = [[UNLIMITED; 2]; RESOURCES];
     for (resource, limit) in limits.iter_mut().enumerate() {
@@ -65,27 +63,6 @@ fn keep_freed_memory() {
         libc::mallopt(libc::M_MMAP_THRESHOLD, window);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 3 * window);
     }
-}
-
-/// Only SIGKILL and SIGSTOP then reach this process. Children that a `Spawner` starts get all.
-pub fn block_signals() {
-    let mut set = MaybeUninit::uninit();
-    // SAFETY: `sigfillset` initialises the set.
-    unsafe {
-        libc::sigfillset(set.as_mut_ptr());
-        libc::sigprocmask(libc::SIG_SETMASK, set.as_ptr(), ptr::null_mut());
-    }
-}
-
-pub fn close_inherited_descriptors() -> io::Result<()> {
-    let number = |entry: std::fs::DirEntry| entry.file_name().to_str()?.parse::<RawFd>().ok();
-    let open: Vec<RawFd> =
-        std::fs::read_dir("/proc/self/fd")?.flatten().filter_map(number).collect();
-    for descriptor in open.into_iter().filter(|&descriptor| descriptor > 2) {
-        // SAFETY: nothing in this process has opened a descriptor yet.
-        unsafe { libc::close(descriptor) };
-    }
-    Ok(())
 }
 
 /// Every signal gets its default action, and those we cannot allow are blocked in place of being
@@ -139,8 +116,7 @@ pub struct OwnPeak(u64);
 impl OwnPeak {
     fn is_below(&mut self, bytes: u64) -> bool {
         if bytes > self.0 {
-            let status = procfs::process::Process::myself().and_then(|us| us.status());
-            let kilobytes = status.ok().and_then(|status| status.vmhwm);
+            let kilobytes = proctrack::status("self").and_then(|status| status.vmhwm);
             self.0 = kilobytes.map_or(0, |kilobytes| kilobytes * 1024 + COUNTING_ERROR_BYTES);
         }
         bytes > self.0

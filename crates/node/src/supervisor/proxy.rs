@@ -20,7 +20,7 @@ use super::poller::{EventFlags, Poller, Source, Watched};
 use super::protocol::{Assignment, FromSupervisor, Purpose, Site, Status, ToSupervisor};
 use super::splice::Splice;
 use crate::checkpoint::{protocol::await_sandbox, sandbox, shepherd};
-use crate::proctrack::{Cgroup, Cgroups, Container, Pid};
+use crate::proctrack::{self, Cgroup, Cgroups, Container, Pid};
 
 const SUMMON_AGAIN: Duration = Duration::from_millis(200);
 const READS_AT_ONCE: usize = 16;
@@ -208,7 +208,7 @@ impl Proxy {
     /// Those of `members` that are tasks, with their local ids, which are below `count`.
     pub fn leaders(&self, members: &[Pid], count: usize) -> HashMap<i32, usize> {
         let leader = |pid: &Pid| {
-            let status = procfs::process::Process::new(pid.as_raw_pid()).ok()?.status().ok()?;
+            let status = proctrack::status(pid)?;
             let local = *self.tasks.get(&status.nspid?.last()?.unsigned_abs())? as usize;
             (local < count).then_some((pid.as_raw_pid(), local))
         };

@@ -14,6 +14,7 @@ use super::namespaces::Namespaces;
 use super::netlink::Links;
 use super::vxlan::Vxlan;
 use super::{devices, firewall};
+use crate::own_process::on_own_thread;
 
 /// Above the ports that the kernel hands out by itself.
 const OWN_PORTS: std::ops::Range<u32> = 61000..65536;
@@ -106,11 +107,7 @@ pub fn obstacle(has_cgroups: bool) -> Option<String> {
     if !has_cgroups {
         return Some("that takes cgroup v2, to keep jobs from RDMA devices".to_owned());
     }
-    let attempt = || {
-        let thread = std::thread::Builder::new().spawn(trial)?;
-        thread.join().unwrap_or_else(|_| Err(io::Error::other("the trial was cut short")))
-    };
-    TRIAL.get_or_init(|| attempt().err().map(|error| error.to_string())).clone()
+    TRIAL.get_or_init(|| on_own_thread(trial).err().map(|error| error.to_string())).clone()
 }
 
 /// Loads a table, with a throw-away namespace for the host, so that the real one is not touched.

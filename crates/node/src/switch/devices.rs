@@ -1,16 +1,10 @@
-//! Which devices a step may open, as a program attached to its cgroup.
-//!
-//! The program is a list of rules, of which the first that matches decides; any other device is
-//! allowed. It stays attached for as long as the cgroup exists, whatever becomes of its loader.
+//! The RDMA devices that a step with a private network may open.
 
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use aya_obj::generated::bpf_insn;
-
-use super::doing;
-use crate::bpf::{Hook, Program};
+use crate::bpf::{DeviceRule, Program};
 
 /// Of `uverbs`, `umad` and `issm`. Beyond 32 adapters the kernel picks another.
 const INFINIBAND_MAJOR: u32 = 231;
@@ -19,17 +13,6 @@ const INFINIBAND_MAJOR: u32 = 231;
 /// adapters: verbs, Omni-Path's `/dev/hfi1_*` and Slingshot's `/dev/cxi*`.
 const RDMA_CLASSES: [(&str, &str); 3] =
     [("infiniband_verbs", "infiniband"), ("hfi1_user", "infiniband"), ("cxi_user", "cxi")];
-
-const BPF_DEVCG_DEV_CHAR: u32 = 2;
-
-/// About character devices.
-#[derive(Debug, PartialEq, Eq)]
-pub struct DeviceRule {
-    pub major: u32,
-    /// None matches all.
-    pub minor: Option<u32>,
-    pub allow: bool,
-}
 
 /// Denies every RDMA device but those of the `granted` adapters.
 pub fn rdma_rules(sysfs: &Path, granted: &[String]) -> Vec<DeviceRule> {
@@ -59,41 +42,8 @@ pub fn rdma_rules(sysfs: &Path, granted: &[String]) -> Vec<DeviceRule> {
     RDMA_CLASSES.into_iter().flat_map(of_class).chain([rest]).collect()
 }
 
-fn assemble(rules: &[DeviceRule]) -> Vec<bpf_insn> {
-    let [result, context, kind, major, minor] = [0, 1, 2, 3, 4];
-    let instruction = |code, (target, source), off, constant: u32| bpf_insn {
-        code,
-        _bitfield_align_1: [],
-        _bitfield_1: bpf_insn::new_bitfield_1(target, source),
-        off,
-        imm: constant as i32,
-    };
-    let load = |register, offset| instruction(0x61, (register, context), offset, 0);
-    let skip_unless = |register, value, count| instruction(0x55, (register, 0), count, value);
-    let decide = |allow: bool| {
-        [instruction(0xb7, (result, 0), 0, allow.into()), instruction(0x95, (0, 0), 0, 0)]
-    };
-    let keep_low_half = instruction(0x57, (kind, 0), 0, 0xffff);
-    let mut program = vec![load(kind, 0), keep_low_half, load(major, 4), load(minor, 8)];
-    for rule in rules {
-        let minor = rule.minor.map(|number| skip_unless(minor, number, 2));
-        let rest = 2 + i16::from(minor.is_some());
-        program.push(skip_unless(kind, BPF_DEVCG_DEV_CHAR, rest + 1));
-        program.push(skip_unless(major, rule.major, rest));
-        program.extend(minor.into_iter().chain(decide(rule.allow)));
-    }
-    program.extend(decide(true));
-    program
-}
-
 pub fn program(rules: &[DeviceRule]) -> io::Result<Program> {
-    named_program("drover_devices", rules)
-}
-
-/// Of several programs on a cgroup, each can deny a device.
-pub fn named_program(name: &str, rules: &[DeviceRule]) -> io::Result<Program> {
-    Program::load(name, Hook::Device, &assemble(rules), c"MIT")
-        .map_err(doing("load a cgroup device program"))
+    Program::for_devices("drover_devices", rules)
 }
 
 #[cfg(test)]

@@ -12,7 +12,8 @@ use minicbor::{CborLen, Decode, Encode};
 use super::keeper::JOIN;
 use super::namespaces::Namespaces;
 use super::{Sockets, descriptors, devices, doing};
-use crate::bpf::Program;
+use crate::bpf::{DeviceRule, Program};
+use crate::own_process;
 
 /// A load takes milliseconds. This is less than an agent waits for a supervisor's answer.
 const LOAD_PATIENCE: Duration = Duration::from_secs(20);
@@ -60,8 +61,8 @@ impl Ticket {
 }
 
 /// A supervisor keeps the last program for its next step, which then need not compile one.
-fn confine(cgroup: &Path, rules: Vec<devices::DeviceRule>) -> io::Result<()> {
-    static LAST: Mutex<Option<(Vec<devices::DeviceRule>, Program)>> = Mutex::new(None);
+fn confine(cgroup: &Path, rules: Vec<DeviceRule>) -> io::Result<()> {
+    static LAST: Mutex<Option<(Vec<DeviceRule>, Program)>> = Mutex::new(None);
     let mut last = LAST.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
     let program = match last.take() {
         Some((known, program)) if known == rules => program,
@@ -75,9 +76,7 @@ pub(super) fn sockets(socket: &Path) -> io::Result<Sockets> {
     let mut descriptors = fetch(socket)?;
     descriptors.truncate(Namespaces::COUNT);
     let namespaces = Namespaces::from_descriptors(descriptors)?;
-    let open = move || namespaces.enter_network().and_then(|()| Sockets::here());
-    let thread = std::thread::Builder::new().spawn(open)?;
-    thread.join().unwrap_or_else(|_| Err(io::ErrorKind::Interrupted.into()))
+    own_process::on_own_thread(|| namespaces.enter_network().and_then(|()| Sockets::here()))
 }
 
 fn fetch(socket: &Path) -> io::Result<Vec<OwnedFd>> {
@@ -98,7 +97,7 @@ impl Drop for Visit {
     fn drop(&mut self) {
         if let Err(error) = self.home.enter() {
             // The next step would otherwise run in this job's network.
-            let _ = writeln!(io::stderr(), "drover supervisor: cannot leave a network: {error}");
+            own_process::log("supervisor", format_args!("cannot leave a network: {error}"));
             std::process::exit(1);
         }
     }

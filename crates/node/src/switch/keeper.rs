@@ -93,13 +93,7 @@ impl Ticket {
 }
 
 pub fn main() -> ExitCode {
-    match serve() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            let _ = writeln!(io::stderr(), "drover keeper {}: {error}", std::process::id());
-            ExitCode::FAILURE
-        }
-    }
+    crate::own_process::exit_code("keeper", serve())
 }
 
 fn serve() -> io::Result<()> {

@@ -30,7 +30,6 @@ use std::io;
 use std::os::fd::BorrowedFd;
 
 pub(crate) use adapters::{Survey, obstacle};
-pub(crate) use devices::{DeviceRule, named_program as device_program};
 use drover_model::NetworkTable;
 pub(crate) use join::{Ticket, Visit};
 pub(crate) use lock::{Lock, Locked};

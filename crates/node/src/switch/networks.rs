@@ -7,7 +7,6 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -16,7 +15,7 @@ use drover_wire::{frame, socket};
 
 use super::keeper::{self, CHARGE, Charge, SOCKET, UNLOAD};
 use super::{Sockets, Ticket, descriptors, firewall, join};
-use crate::at_path;
+use crate::{at_path, own_process};
 
 /// Removing the firewall table holds up the writing of the next, so it waits for a lull.
 const FIREWALL_LINGER: Duration = Duration::from_secs(1);
@@ -181,14 +180,7 @@ impl Networks {
 /// It exits if the socket is closed before it has been given a table.
 fn spawn_keeper() -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
-    let mut child = tokio::process::Command::new("/proc/self/exe")
-        .arg0("drover")
-        .arg(keeper::COMMAND)
-        .env_clear()
-        .stdin(OwnedFd::from(theirs))
-        .stdout(Stdio::null())
-        .spawn()?;
-    tokio::spawn(async move { child.wait().await });
+    own_process::start_helper(keeper::COMMAND, None, theirs.into())?;
     Ok(ours)
 }
 

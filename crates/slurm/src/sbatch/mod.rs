@@ -4,11 +4,11 @@
 //! and those by the command line.
 
 mod checkpoint;
+pub mod delegate;
 pub(crate) mod directives;
 pub(crate) mod options;
 pub(crate) mod pbs;
 pub(crate) mod script;
-pub mod delegate;
 
 use std::ffi::OsString;
 use std::io::{self, Write};

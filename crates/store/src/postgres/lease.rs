@@ -44,14 +44,10 @@ pub struct RollEntry {
 
 impl Lease {
     /// Connects at its first use. `name` is this controller's, and no other's that is alive.
-    pub fn new(database: &Database, name: String, length: Duration) -> Result<Self, Error> {
+    pub fn new(database: &Database, name: String, length: Duration) -> Self {
         let length_millis = length.as_millis().try_into().unwrap_or(i64::MAX);
-        Ok(Self {
-            session: Session::new(database, PATIENCE)?,
-            store: database.to_string(),
-            name,
-            length_millis,
-        })
+        let (session, store) = (Session::new(database, PATIENCE), database.to_string());
+        Self { session, store, name, length_millis }
     }
 
     /// Fails once a newer release has migrated the store, so that this one never takes the lead.
@@ -145,6 +141,6 @@ impl Lease {
 impl Database {
     /// Connects, and changes nothing.
     pub fn ping(&self) -> Result<(), Error> {
-        Session::new(self, PING_PATIENCE)?.query("SELECT 1", values![]).map(drop)
+        Session::new(self, PING_PATIENCE).query("SELECT 1", values![]).map(drop)
     }
 }

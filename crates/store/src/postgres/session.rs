@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use super::{Database, Link};
 use crate::Error;
-use crate::format::{self, MIGRATIONS};
+use crate::format::{self, MIGRATIONS, Migration};
 use crate::sql::{Batch, Connection, Row, Value, Visitor, collecting, values};
 
 const STORE_PATIENCE: Duration = Duration::from_secs(3);
+const FENCE: &str = "SELECT FROM drover_fence(?1)";
 
 pub struct Session {
     database: Database,
@@ -26,32 +27,36 @@ pub struct Session {
 
 impl Session {
     /// Connects when it is first used. `patience` is how long the server may be silent.
-    pub fn new(database: &Database, patience: Duration) -> Result<Self, Error> {
+    pub fn new(database: &Database, patience: Duration) -> Self {
         let (link, is_in_doubt) = (RefCell::new(None), Cell::new(false));
-        Ok(Self { database: database.clone(), patience, link, is_in_doubt, is_for_store: false })
+        Self { database: database.clone(), patience, link, is_in_doubt, is_for_store: false }
     }
 
     /// Makes the tables if there are none.
     pub fn for_store(database: &Database) -> Result<Self, Error> {
-        let session = Self { is_for_store: true, ..Self::new(database, STORE_PATIENCE)? };
-        if session.format()? == 0 {
-            session.migrate()?;
+        let session = Self { is_for_store: true, ..Self::new(database, STORE_PATIENCE) };
+        if session.using(|link| format::check(link, &MIGRATIONS))? == 0 {
+            session.migrate(&MIGRATIONS, None)?;
         }
         // A role that lacks its grants learns so now, and not at its first job.
         session.query("SELECT epoch FROM cluster", values![])?;
         Ok(session)
     }
 
-    fn format(&self) -> Result<usize, Error> {
-        self.using(|link| format::check(link, &MIGRATIONS))
-    }
-
-    pub fn migrate(&self) -> Result<(), Error> {
-        if self.format()? == MIGRATIONS.len() {
+    /// With an epoch it is fenced as any write is, or a leader that woke from a pause could change
+    /// the format under a successor of an older release.
+    pub fn migrate(&self, migrations: &[Migration], epoch: Option<i64>) -> Result<(), Error> {
+        if self.using(|link| format::check(link, migrations))? == migrations.len() {
             return Ok(());
         }
         let mut link = Link::for_whole_store(&self.database, false)?;
-        format::migrate(&mut link, &MIGRATIONS).map_err(|error| match error {
+        let mut migrate = || {
+            link.begin_alone()?;
+            link.rows(&Batch::of_each(FENCE, epoch.map(|epoch| values![epoch])))?;
+            format::apply_missing(&mut link, migrations)?;
+            link.commit()
+        };
+        migrate().map_err(|error| match error {
             Error::Postgres(cause) => Error::open(&self.database, cause),
             error => error,
         })
@@ -70,7 +75,7 @@ impl Session {
     pub fn transact(&self, epoch: Option<i64>, batch: &Batch<'_>) -> Result<Vec<Row>, Error> {
         let mut start = Batch::of("BEGIN READ WRITE", values![]);
         if let Some(epoch) = epoch {
-            start.add("SELECT FROM drover_fence(?1)", values![epoch]);
+            start.add(FENCE, values![epoch]);
         }
         let mut rows = Vec::new();
         let outcome = self.using(|link| {

@@ -2,14 +2,17 @@
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
-use super::records::EveryKind;
+use super::records::{EveryKind, SECRET};
 use super::{Home, Place, on_both};
 use crate::format::{APPLICATION_ID, MIGRATIONS, Migration, migrate};
+use crate::postgres::Session;
 use crate::{Error, FORMAT_VERSION, Location, Store, back_up, copy};
 
 on_both! {
     a_store_of_each_format_opens_with_every_record,
+    a_store_of_each_format_migrates_to_the_schema_of_a_new_one,
     a_migration_that_fails_leaves_the_store_as_it_was,
     a_newer_format_is_refused_untouched,
     tables_of_some_other_program_are_left_alone,
@@ -20,14 +23,18 @@ fn fixture(place: &Place, format: u32) -> PathBuf {
     PathBuf::from(format!("{}/fixtures/format-{format}.{engine}.sql", env!("CARGO_MANIFEST_DIR")))
 }
 
-/// Replaces whatever is there.
-fn load(place: &Place, format: u32) {
+fn empty(place: &Place) {
     match &place.location {
         Location::File(path) => drop(std::fs::remove_file(path)),
         Location::Postgres(_) => {
             drop(place.table("DROP SCHEMA public CASCADE; CREATE SCHEMA public"))
         }
     }
+}
+
+/// Replaces whatever is there.
+fn load(place: &Place, format: u32) {
+    empty(place);
     place.connect().script(&std::fs::read_to_string(fixture(place, format)).unwrap()).unwrap();
 }
 
@@ -47,6 +54,17 @@ fn dump(place: &Place) -> Vec<u8> {
             run(server.client("pg_dump", name).args(["--inserts", "--no-owner"])).into()
         }
     }
+}
+
+/// Every table, index, view and function, without comments.
+fn schema(place: &Place) -> Vec<String> {
+    let text = match &place.home {
+        Home::Directory(_) => place.table("SELECT sql FROM sqlite_schema ORDER BY name"),
+        Home::Database(server, name) => {
+            run(server.client("pg_dump", name).args(["--schema-only", "--no-owner"]))
+        }
+    };
+    text.lines().map(str::trim).filter(|line| !line.starts_with("--")).map(str::to_owned).collect()
 }
 
 /// Ours, and then these.
@@ -70,6 +88,19 @@ fn a_store_of_each_format_opens_with_every_record(place: &Place) {
             EveryKind::new().assert_in(&mut place.open());
             assert_eq!(place.connect().format().unwrap(), FORMAT_VERSION);
         }
+    }
+}
+
+/// So a released migration cannot be edited unnoticed.
+fn a_store_of_each_format_migrates_to_the_schema_of_a_new_one(place: &Place) {
+    empty(place);
+    drop(place.open());
+    let new = schema(place);
+    assert!(new.iter().any(|line| line.contains("INDEX jobs_by_user")), "{new:?}");
+    for format in 1..=FORMAT_VERSION {
+        load(place, format);
+        place.open().begin_epoch(SECRET).unwrap();
+        assert_eq!(schema(place), new, "from format {format}");
     }
 }
 
@@ -106,6 +137,19 @@ fn a_standby_does_not_lead_a_store_that_was_migrated_while_it_waited() {
     let mut standby = place.open();
     migrate(&mut *place.connect(), &followed_by(&[GOOD])).unwrap();
     assert!(matches!(standby.adopt_epoch(0, [0; 32]), Err(Error::Newer { .. })));
+}
+
+#[test]
+fn a_leader_that_was_replaced_migrates_nothing() {
+    let place = Place::database();
+    let Location::Postgres(database) = &place.location else { unreachable!() };
+    let [old, new] = [(); 2].map(|()| place.open().begin_epoch(SECRET).unwrap().0.cast_signed());
+    let session = Session::new(database, Duration::from_secs(60));
+    let migrate = |epoch| session.migrate(&followed_by(&[GOOD]), Some(epoch));
+    assert!(matches!(migrate(old), Err(Error::Deposed)));
+    assert_eq!(place.connect().format().unwrap(), FORMAT_VERSION);
+    migrate(new).unwrap();
+    assert_eq!(place.connect().format().unwrap(), FORMAT_VERSION + 1);
 }
 
 #[test]

@@ -11,7 +11,7 @@ use super::records::{SECRET, job};
 use super::{Place, at};
 use crate::postgres::Link;
 use crate::sql::Connection;
-use crate::{Commit, Error, Store};
+use crate::{Commit, Error, Lease, Store};
 
 fn lead(server: &Postgres) -> Store {
     let mut store = Store::open_at(&at(&server.url())).unwrap();
@@ -87,6 +87,33 @@ fn a_leader_that_stops_in_mid_transaction_cannot_block_a_takeover() {
     stopped.script("BEGIN; SELECT FROM drover_fence(1)").unwrap();
     server.sql("SET lock_timeout = '100s'; UPDATE cluster SET epoch = 2");
     assert!(stopped.commit().is_err());
+}
+
+#[test]
+fn an_ordinary_role_takes_the_lease_once_and_ends_the_former_leaders_transaction() {
+    let server = Postgres::start();
+    server.sql("CREATE ROLE ann LOGIN; ALTER DATABASE drover OWNER TO ann");
+    let url = format!("{}&user=ann", server.url());
+    let (mut store, database) = (Store::open_at(&at(&url)).unwrap(), url.parse().unwrap());
+    let [old, new] = ["old", "new"].map(|name| Lease::new(&database, name.into(), Duration::ZERO));
+    let free = new.look().unwrap();
+    let first = old.take(&free).unwrap().unwrap();
+    assert_eq!(new.take(&free).unwrap(), None);
+    store.adopt_epoch(first, SECRET).unwrap();
+    submit(&mut store, 1).unwrap();
+
+    let mut frozen = Link::for_whole_store(&database, false).unwrap();
+    frozen.script(&format!("BEGIN; SELECT FROM drover_fence({first}); DELETE FROM jobs")).unwrap();
+    let before_renewal = new.look().unwrap();
+    assert!(old.renew(first).unwrap());
+    assert_eq!(new.take(&before_renewal).unwrap(), None);
+    assert!(new.take(&new.look().unwrap()).unwrap().unwrap() > first);
+
+    assert!(frozen.commit().is_err() && !old.renew(first).unwrap());
+    assert!(matches!(submit(&mut store, 2), Err(Error::Deposed)));
+    old.release(first).unwrap();
+    assert!(new.is_own(&new.look().unwrap()));
+    assert_eq!(ids(&store).unwrap(), [JobId(1)]);
 }
 
 #[test]

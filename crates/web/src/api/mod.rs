@@ -4,6 +4,7 @@ mod bearer;
 mod checkpoints;
 mod jobs;
 mod listing;
+mod metrics;
 mod nodes;
 mod problem;
 mod submit;
@@ -14,8 +15,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::extract::{DefaultBodyLimit, Request};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -27,10 +28,9 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::page;
 use crate::server::Terms;
-use crate::{metrics, page};
 use bearer::Bearer;
-pub use nodes::state_name;
 use problem::Problem;
 use turns::Turns;
 
@@ -77,7 +77,7 @@ pub fn router(door: PathBuf, terms: watch::Receiver<Terms>) -> Router {
         .routes(routes!(listing::history))
         .routes(routes!(nodes::list))
         .routes(routes!(nodes::cluster))
-        .routes(routes!(scrape))
+        .routes(routes!(metrics::scrape))
         .split_for_parts();
     let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     description.components.get_or_insert_default().add_security_scheme("token", scheme);
@@ -109,23 +109,6 @@ async fn guard(request: Request, next: Next) -> Response {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
     response
-}
-
-/// Prometheus metrics
-///
-/// No token is needed if the configuration says `public_metrics = true`.
-#[utoipa::path(get, path = "/metrics", operation_id = "metrics", tag = "cluster", responses(
-    (status = 200, description = "OpenMetrics text", body = String, content_type = "application/openmetrics-text"),
-    (status = "default", description = "Refused", body = Problem),
-))]
-async fn scrape(State(api): State<Shared>, headers: HeaderMap) -> Result<Response, Problem> {
-    let is_public = api.terms.borrow().rest.public_metrics;
-    let work = |client: &Client| Ok(metrics::scrape(client)?);
-    let text = match is_public {
-        true => api.for_stranger(work).await?,
-        false => Bearer::of(&api, &headers).await?.work(work).await?,
-    };
-    Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text).into_response())
 }
 
 /// A body is JSON whatever type it claims. Nothing relies on that header, as no cookie is used.

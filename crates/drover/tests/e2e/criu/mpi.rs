@@ -1,7 +1,7 @@
 //! MPI jobs that are moved twice while their ranks talk.
 
 use super::Saving;
-use crate::harness::{lacks_program, source};
+use crate::harness::{lacks_program, source, source_text};
 
 const TWO_BY_TWO: &str = "-N2 --ntasks-per-node=2 -w n[1-2]";
 
@@ -38,7 +38,7 @@ fn hpcc_succeeds(launcher: &str) {
     let Some(cluster) = (!lacks_program("hpcc")).then(|| Saving::start("")).flatten() else {
         return;
     };
-    let example = std::fs::read_to_string(source("examples/hpcc.sbatch")).unwrap();
+    let example = source_text("examples/hpcc.sbatch");
     // However fast the machine, the ranks stay in their collectives until the file exists.
     let linger = source("tests/mpi/linger.c");
     cluster.output(&format!("mpicc.openmpi -shared -fPIC -o linger.so '{}'", linger.display()));

@@ -209,7 +209,7 @@ impl Cluster {
 
     #[track_caller]
     pub fn status(&self) -> Value {
-        serde_json::from_str(&self.output("drover status --json")).unwrap()
+        self.run("drover status --json").json()
     }
 
     /// Of "controller", or of a node's agent.
@@ -238,14 +238,11 @@ impl Cluster {
         process::under(&self.scratch(""))
     }
 
-    /// The pids of the supervisors whose command line has this in it.
-    pub fn supervisors(&self, spool: &str) -> Vec<i32> {
-        let is_one = |words: &str| words.contains("__supervisor") && words.contains(spool);
-        self.processes()
-            .into_iter()
-            .filter(|(_, words)| is_one(words))
-            .map(|(pid, _)| pid)
-            .collect()
+    /// Of the processes whose command lines have all of these in them.
+    pub fn pids_with(&self, phrases: &[&str]) -> Vec<i32> {
+        let mut processes = self.processes();
+        processes.retain(|(_, words)| phrases.iter().all(|phrase| words.contains(phrase)));
+        processes.into_iter().map(|(pid, _)| pid).collect()
     }
 
     #[track_caller]

@@ -81,6 +81,11 @@ impl Ran {
         stdout.strip_suffix('\n').unwrap_or(&stdout).to_owned()
     }
 
+    #[track_caller]
+    pub fn json(self) -> serde_json::Value {
+        serde_json::from_str(&self.succeeded()).unwrap()
+    }
+
     /// The command must have failed, without a panic, and said this on stderr.
     #[track_caller]
     pub fn failed_saying(self, phrase: &str) {

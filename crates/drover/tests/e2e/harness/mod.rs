@@ -32,6 +32,11 @@ pub fn source(path: &str) -> PathBuf {
 }
 
 #[track_caller]
+pub fn source_text(path: &str) -> String {
+    std::fs::read_to_string(source(path)).unwrap()
+}
+
+#[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let since = Instant::now();
     while !condition() {

@@ -7,7 +7,7 @@ mod leases;
 
 use serde_json::Value;
 
-use crate::harness::{Hosts, USER, source};
+use crate::harness::{Hosts, USER};
 
 /// All that Drover could leave in a host's network.
 const NETWORK_STATE: &str = "ip -o link | cut -d: -f2; ip -4 route show table all; nft list ruleset
@@ -18,8 +18,7 @@ fn start(toml: &str) -> Hosts {
 }
 
 fn equip(hosts: Hosts) -> Hosts {
-    let peer = std::fs::read_to_string(source("crates/drover/tests/e2e/networks/peer.py"));
-    hosts.files.script("peer", &peer.unwrap());
+    hosts.files.script("peer", include_str!("peer.py"));
     hosts
 }
 
@@ -39,7 +38,7 @@ fn in_job(hosts: &Hosts, job: u64, node: &str, command: &str) -> String {
 
 #[track_caller]
 fn switch(hosts: &Hosts) -> Value {
-    serde_json::from_str(&hosts.output("login", "drover switch --json")).unwrap()
+    hosts.run("login", "drover switch --json").json()
 }
 
 /// The pids of the cluster's keepers that have a table.

@@ -26,8 +26,7 @@ fn run(cluster: &Cluster, options: &str, script: &str) -> String {
 
 #[track_caller]
 fn attributes(cluster: &Cluster, id: &str) -> Value {
-    let report = cluster.output(&format!("qstat -x -f -F json '{id}'"));
-    serde_json::from_str::<Value>(&report).unwrap()["Jobs"][id].take()
+    cluster.run(&format!("qstat -x -f -F json '{id}'")).json()["Jobs"][id].take()
 }
 
 #[track_caller]

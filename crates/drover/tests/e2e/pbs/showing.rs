@@ -89,7 +89,7 @@ fn pbsnodes_shows_nodes_and_takes_them_offline() {
     }
     cluster.output("pbsnodes -o -C 'bad disk' n2");
     assert_eq!(cluster.output("pbsnodes -l | xargs"), "n2 offline bad disk");
-    let nodes: Value = serde_json::from_str(&cluster.output("pbsnodes -a -F json")).unwrap();
+    let nodes = cluster.run("pbsnodes -a -F json").json();
     assert_eq!(nodes["nodes"]["n1"]["jobs"], json!(["1.drover"]));
     assert_eq!(nodes["nodes"]["n2"]["state"], "offline");
     assert_eq!(cluster.output("pbsnodes -r n2 n3 && pbsnodes -l"), "");

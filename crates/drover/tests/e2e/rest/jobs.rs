@@ -125,6 +125,8 @@ fn the_queue_the_history_and_the_nodes_come_in_pages() {
     ] {
         assert_refused(served.ask(&served.token, path, options), status, phrase);
     }
+    let padded = |kib: usize| format!("-H 'Padding: {}'", "x".repeat(kib << 10));
+    assert_eq!([63, 65].map(|kib| served.fetch("", "/", &padded(kib)).0), [200, 431]);
     assert!(served.fetch("", "/v1/nodes", "-i -X PUT").1.contains("allow: GET"));
 }
 

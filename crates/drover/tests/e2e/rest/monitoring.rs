@@ -23,7 +23,7 @@ fn the_metrics_are_true_and_hold_all_that_the_dashboard_names() {
     work(&served.cluster);
     served.cluster.output("sdiag --reset");
     let (status, text) = served.fetch("", "/metrics", "");
-    assert!(status == 200 && text.ends_with("# EOF\n"), "{text}");
+    assert!(status == 200 && text.contains("# TYPE drover_calls_total counter\n"), "{text}");
     let samples: HashMap<&str, f64> = (text.lines().filter(|line| !line.starts_with('#')))
         .map(|line| line.rsplit_once(' ').unwrap())
         .map(|(series, value)| (series, value.parse().unwrap()))

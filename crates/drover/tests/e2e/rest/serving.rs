@@ -39,10 +39,13 @@ fn a_reload_turns_the_server_on_changes_its_certificate_and_turns_it_off() {
     assert_ne!(fetch("http", "").status, 0);
 
     certify("second");
+    cluster.output(r"sed -i '1s/^/\xef\xbb\xbf/; s/$/\r/' chain.pem key.pem");
     cluster.output("scontrol reconfigure");
     fetch("https", "--cacert first.pem").failed_saying("certificate");
     cluster.write("key.pem", "");
     cluster.run("scontrol reconfigure").failed_saying("cannot read the key");
+    cluster.write("chain.pem", "no certificate");
+    cluster.run("scontrol reconfigure").failed_saying("cannot read the certificate");
     fetch("https", "--cacert second.pem").succeeded();
 
     configure("").succeeded();

@@ -93,12 +93,13 @@ fn a_token_outlasts_a_restart_until_it_expires_or_is_revoked() {
 }
 
 #[test]
-fn a_token_and_an_idempotency_key_outlast_a_failover() {
+fn a_token_a_revocation_and_an_idempotency_key_outlast_a_failover() {
     let postgres = Postgres::start();
     let options = format!("--controllers 2 --store '{}'", postgres.url());
     let served = Served::on(Cluster::not_started(), "", &options);
     let body = json!({"script": "#!/bin/sh\ntrue", "options": ["--hold"]});
-    let submit = || served.post(&served.token, "/v1/jobs", &body, "-H 'Idempotency-Key: one'");
+    let token = token_in(served.cluster.run("scontrol token revoke; scontrol token"));
+    let submit = || served.post(&token, "/v1/jobs", &body, "-H 'Idempotency-Key: one'");
     let first = submit();
     assert_eq!(first.0, 201);
     let leader = served.cluster.pid("controller");
@@ -107,6 +108,7 @@ fn a_token_and_an_idempotency_key_outlast_a_failover() {
     assert_ne!(served.cluster.pid("controller"), leader);
     wait_until("the new leader listens", || std::net::TcpStream::connect(&served.address).is_ok());
     assert_eq!(submit(), first);
+    assert_refused(served.ask(&served.token, "/v1/cluster", ""), 401, "revoked");
 }
 
 #[test]

@@ -14,10 +14,10 @@ use drover_wire::checkpoint::CheckpointOrder;
 use tokio::time::Instant;
 
 use super::Node;
+use crate::SYSTEM_PATH;
 use crate::agent::{Event, site_script};
 
 const HEALTH_CHECK_TIME: u32 = 60;
-const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Half of what the kernel takes for one variable.
 const LONGEST_VALUE: usize = 64 << 10;
 

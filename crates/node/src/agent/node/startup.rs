@@ -2,17 +2,18 @@
 
 use std::collections::HashSet;
 
+use drover_link::Uplink;
+
 use super::Node;
 use crate::agent::ledger::{Entry, Ledger};
 use crate::agent::machine::{self, Machine};
 use crate::agent::pool::Pool;
-use crate::agent::recovery::{self};
+use crate::agent::recovery;
 use crate::agent::spool::{Spool, SupervisorId};
 use crate::agent::streams::Streams;
 use crate::agent::{Config, Error, Events};
 use crate::proctrack::{Cgroups, Pid};
 use crate::supervisor::protocol::{FromSupervisor, Site, Status};
-use drover_link::Uplink;
 
 impl Node {
     pub fn recover(

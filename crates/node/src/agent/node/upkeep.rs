@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::Node;
 use crate::agent::ledger::Entry;
 use crate::proctrack::Cgroups;
-use tokio::time::Instant;
 
 /// The order to forget a step comes with the reply that its `srun` waits for, and on one machine
 /// they may share a CPU.

@@ -14,7 +14,6 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use drover_model::Bytes;
 use drover_wire::frame::{self, FrameBuffer, FrameError};
 use drover_wire::socket;
-use rustix::process::Resource;
 
 use super::gate;
 use super::library::{
@@ -22,6 +21,7 @@ use super::library::{
     SUCCESS, Status,
 };
 use super::protocol::{FromServer, Job, SERVER_NAME, ToServer};
+use crate::own_process;
 use crate::pmi::Progress;
 
 /// The binary's hidden first argument. Descriptor 0 is the supervisor's stream, and 1 the listener.
@@ -58,10 +58,8 @@ pub fn main() -> ExitCode {
 
 fn serve() -> Result<(), FrameError> {
     // Signals to the step are meant for its ranks. We go when the supervisor closes our stream.
-    crate::supervisor::block_signals();
-    let mut open_files = rustix::process::getrlimit(Resource::Nofile);
-    open_files.current = open_files.maximum;
-    rustix::process::setrlimit(Resource::Nofile, open_files).map_err(io::Error::from)?;
+    own_process::block_signals();
+    own_process::allow_most_open_files()?;
     let supervisor = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let listener = TcpListener::from(io::stdout().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdout(io::stderr()).map_err(io::Error::from)?;

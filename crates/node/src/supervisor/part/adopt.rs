@@ -8,13 +8,11 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use drover_model::Exit;
-use procfs::FromRead;
-use procfs::process::Status;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{PidfdFlags, pidfd_open};
 
 use super::{Part, Phase};
-use crate::proctrack::{Cgroup, Cgroups, Container, Pid, Subreaper};
+use crate::proctrack::{self, Cgroup, Cgroups, Container, Pid, Subreaper};
 use crate::supervisor::Tools;
 use crate::supervisor::poller::{EventFlags, Source, Watched};
 
@@ -24,8 +22,7 @@ pub struct Adopted {
 }
 
 fn belongs_to(pid: Pid, uid: u32) -> bool {
-    let status = Status::from_file(format!("/proc/{pid}/status"));
-    status.is_ok_and(|status| [status.ruid, status.euid, status.suid] == [uid; 3])
+    proctrack::status(pid).is_some_and(|status| [status.ruid, status.euid, status.suid] == [uid; 3])
 }
 
 fn has_exited(process: &OwnedFd) -> bool {

@@ -1,31 +1,39 @@
 //! What the agent may ask of a part.
 
-use super::{Part, Phase, complain};
-use crate::proctrack::Signal;
-use crate::supervisor::spawn::{Child, Role};
-use crate::supervisor::{Tools, messages};
-use drover_model::{Bytes, Outcome, ProcessSample, StepSample, TaskIds};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
+
+use drover_model::{Bytes, Outcome, ProcessSample, StepSample, TaskIds};
+
+use super::{Part, Phase, complain};
+use crate::proctrack::{Pid, Signal};
+use crate::supervisor::spawn::{Child, Role};
+use crate::supervisor::{Tools, messages};
 
 /// How long SIGTERM waits for the line that announces it to reach the job's file.
 const ANNOUNCEMENT_WAIT: Duration = Duration::from_millis(250);
 /// From SIGTSTP, which a program may catch to prepare, until it is frozen.
 const SUSPEND_WARNING: Duration = Duration::from_secs(1);
 
+pub(super) fn signal_numbered(number: u8) -> Option<Signal> {
+    let number =
+        Some(i32::from(number)).filter(|number| (1..=libc::SIGRTMAX()).contains(number))?;
+    // SAFETY: the number is in range, and the signal goes to other processes only.
+    Some(unsafe { Signal::from_raw_unchecked(number) })
+}
+
 impl Part {
+    /// Those that are our children, and not yet reaped.
+    pub(super) fn tasks(&self) -> impl Iterator<Item = Pid> {
+        let tasks = self.children.values().filter(|(role, _)| matches!(role, Role::Task(_)));
+        tasks.map(|(_, child)| child.pid)
+    }
+
     pub fn signal(&mut self, number: u8, tasks_only: bool) {
-        let number = i32::from(number);
-        if !(1..=libc::SIGRTMAX()).contains(&number) {
-            return;
-        }
-        // SAFETY: the number is in range, and the signal goes to other processes only.
-        let signal = unsafe { Signal::from_raw_unchecked(number) };
+        let Some(signal) = signal_numbered(number) else { return };
         if tasks_only {
-            for (_, child) in
-                self.children.values().filter(|(role, _)| matches!(role, Role::Task(_)))
-            {
-                let _ = rustix::process::kill_process(child.pid, signal);
+            for pid in self.tasks() {
+                let _ = rustix::process::kill_process(pid, signal);
             }
         } else if signal == Signal::KILL {
             self.stop_launching();

@@ -1,5 +1,11 @@
 //! Starting a part's tasks, and hearing of those that fail to start.
 
+use std::collections::HashMap;
+use std::io;
+use std::time::Instant;
+
+use drover_model::{Exit, Mpi, PartProblem, StepId};
+
 use super::{Kept, Part, Phase};
 use crate::pmi::Service;
 use crate::proctrack::{Cgroup, Limits, Subreaper};
@@ -11,10 +17,6 @@ use crate::supervisor::quarters::Quarters;
 use crate::supervisor::spawn::{ChildReport, Role, Stage};
 use crate::supervisor::stdio::Stdio;
 use crate::supervisor::{Tools, messages, node_file};
-use drover_model::{Exit, Mpi, PartProblem, StepId};
-use std::collections::HashMap;
-use std::io;
-use std::time::Instant;
 
 /// How Slurm says that a batch job could not open its input or output.
 const UNOPENED_FILE: Exit = Exit::Signal(53);

@@ -24,6 +24,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::pipe::PipeFlags;
 
+use super::numbered::numbered;
 use crate::proctrack::{Container, Pid};
 
 const MOST_DESCRIPTORS: usize = 8;
@@ -91,35 +92,26 @@ pub fn c_string(text: &[u8]) -> io::Result<CString> {
     })
 }
 
-/// What a child was doing when it failed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
-    Process,
-    Cgroup,
-    Binding,
-    Identity,
-    WorkDir,
-    Stdin,
-    Stdout,
-    Stderr,
-    Limits,
-    LoginShell,
-    CheckpointDir,
-    Prolog,
-    Program,
-    Writing,
-    /// No failure: a scribe's file is open.
-    Ready,
-}
-
-impl Stage {
-    const ALL: [Self; 14] = {
-        use Stage::*;
-        [
-            Process, Cgroup, Binding, Identity, WorkDir, Stdin, Stdout, Stderr, Limits, LoginShell,
-            Prolog, Program, Writing, Ready,
-        ]
-    };
+numbered! {
+    /// What a child was doing when it failed.
+    pub enum Stage {
+        Process,
+        Cgroup,
+        Binding,
+        Identity,
+        WorkDir,
+        Stdin,
+        Stdout,
+        Stderr,
+        Limits,
+        LoginShell,
+        CheckpointDir,
+        Prolog,
+        Program,
+        Writing,
+        /// No failure: a scribe's file is open.
+        Ready,
+    }
 }
 
 /// Which child a report is from.
@@ -215,7 +207,7 @@ impl Spawner {
         let mut record = [0; 12];
         while rustix::io::read(&self.reports, &mut record) == Ok(record.len()) {
             let word = |index: usize| u32::from_ne_bytes(record.as_chunks().0[index]);
-            if let Some(&stage) = Stage::ALL.iter().find(|&&stage| stage as u32 == word(1)) {
+            if let Some(stage) = Stage::from_number(word(1) as usize) {
                 let (role, detail) = (Role::from_tag(word(0)), word(2) as i32);
                 reports.push(ChildReport { role, stage, detail });
             }

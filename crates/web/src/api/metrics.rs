@@ -6,19 +6,22 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use axum::extract::State;
+use axum::http::{HeaderMap, header};
+use axum::response::{IntoResponse, Response};
 use drover_client::{Client, Error};
 use drover_model::{NodeStatus, StateCode};
 use drover_slurm::shared::{ACTIVE_STATES, EVERY_STATE, NodeState};
 use drover_wire::call::{ClusterStatus, Reply, Request};
 use drover_wire::statistics::{BUCKET_MICROS, Statistics, StatisticsRequest, Timing};
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 
-use crate::api::state_name;
+use super::nodes::state_name;
+use super::{Bearer, Problem, Shared};
 
-pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 #[rustfmt::skip]
 const NODE_STATES: [&str; 9] =
     ["idle", "mixed", "allocated", "completing", "reserved", "maint", "draining", "drained", "down"];
@@ -34,15 +37,31 @@ struct Scrape {
     statistics: Box<Statistics>,
 }
 
-pub fn scrape(client: &Client) -> Result<String, Error> {
+/// Prometheus metrics
+///
+/// No token is needed if the configuration says `public_metrics = true`.
+#[utoipa::path(get, path = "/metrics", operation_id = "metrics", tag = "cluster", responses(
+    (status = 200, description = "Prometheus's text format", body = String, content_type = "text/plain"),
+    (status = "default", description = "Refused", body = Problem),
+))]
+pub async fn scrape(State(api): State<Shared>, headers: HeaderMap) -> Result<Response, Problem> {
+    let is_public = api.terms.borrow().rest.public_metrics;
+    let text = match is_public {
+        true => api.for_stranger(gather).await?,
+        false => Bearer::of(&api, &headers).await?.work(gather).await?,
+    };
+    Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text).into_response())
+}
+
+fn gather(client: &Client) -> Result<String, Problem> {
     let request = Request::Statistics(StatisticsRequest::SinceStart);
     let Reply::Statistics(statistics) = client.call(request)? else {
-        return Err(Error::UnexpectedReply);
+        return Err(Error::UnexpectedReply.into());
     };
-    let (mut registry, mut out) = (Registry::with_prefix("drover"), String::new());
+    let (mut registry, mut text) = (Registry::with_prefix("drover"), String::new());
     registry.register_collector(Box::new(Scrape { cluster: client.cluster()?, statistics }));
-    text::encode(&mut out, &registry).map_err(std::io::Error::other)?;
-    Ok(out)
+    prometheus_text::encode(&mut text, &registry).map_err(Problem::internal)?;
+    Ok(text)
 }
 
 fn seconds(micros: u64) -> f64 {
