@@ -26,6 +26,8 @@ FLAGS = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+# Chromium's own first page is slow to load, and logs to the console.
+BLANK_START = {"session.restore_on_startup": 4, "session.startup_urls": ["about:blank"]}
 
 
 class Browser:
@@ -94,7 +96,8 @@ def browser() -> Iterator[Browser]:
             address = f"http://127.0.0.1:{next(filter(None, started))[1]}/session"
             # Chromium's sandbox refuses to start as root.
             flags = [*FLAGS, f"--user-data-dir={profile}"] + ["--no-sandbox"] * (os.geteuid() == 0)
-            wanted = {"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "ALL"}}
+            options = {"args": flags, "prefs": BLANK_START}
+            wanted = {"goog:chromeOptions": options, "goog:loggingPrefs": {"browser": "ALL"}}
             session = Browser(address).call("", {"capabilities": {"alwaysMatch": wanted}})
             page = Browser(f"{address}/{session['sessionId']}")
             try:

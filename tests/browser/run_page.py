@@ -55,6 +55,11 @@ def look_at_jobs(page: Browser) -> None:
     page.expect_texts("#job-title bdi, #job dd:last-child", [MARKUP, MARKUP])
     assert page.value("document.querySelectorAll('main img, dialog img').length") == 0
     page.click("#close")
+    run("scontrol", "update", "JobId=2", "JobName=a\u2069\u202eb\x1b")
+    page.expect("location.hash", "")
+    page.enter("#filter-job", "2")
+    page.expect_texts("#job-title bdi", [r"a\u2069\u202eb\u001b"])
+    page.click("#close")
 
 
 def try_other_screens(page: Browser) -> None:

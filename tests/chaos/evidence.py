@@ -21,6 +21,8 @@ class Harm(enum.Enum):
     NONE = enum.auto()
     # Their attempts, but only if it outlasts the lease.
     SILENCE = enum.auto()
+    # Steps that have yet to start there.
+    LAUNCHES = enum.auto()
     STEPS = enum.auto()
 
 
@@ -59,7 +61,7 @@ class Record:
                 return strike.began + LEASE / 2 < self.ended and (is_near or is_long)
             # The history is in whole seconds.
             overlaps = strike.began < self.ended + 1 and self.began < strike.ended + 1
-            return strike.harm == Harm.STEPS and overlaps
+            return strike.harm != Harm.NONE and overlaps
 
         return any(map(explains, strikes))
 
@@ -125,8 +127,11 @@ class Case:
     def execution_of(self, attempt: int) -> Execution | None:
         return next((e for e in self.executions if e.words("start", 1) == [str(attempt)]), None)
 
-    def is_casualty(self, attempt: Record) -> bool:
-        return attempt.state in CASUALTIES and attempt.is_excused(self.strikes)
+    def is_casualty(self, number: int) -> bool:
+        attempt, execution = self.attempts[number], self.execution_of(number)
+        started_on = execution.words("start", 2) if execution else []
+        strikes = [s for s in self.strikes if s.harm != Harm.LAUNCHES or s.host not in started_on]
+        return attempt.state in CASUALTIES and attempt.is_excused(strikes)
 
     def lost(self) -> Iterator[str]:
         """An acknowledged job runs to its end, unless it forbids a second try and needs one."""
@@ -135,10 +140,11 @@ class Case:
         if {attempt.job for attempt in self.attempts} != {self.submission.job}:
             yield f"it was acknowledged as {self.submission.job}, which the history lacks"
             return
-        last, execution = self.attempts[-1], self.execution_of(len(self.attempts) - 1)
+        last = len(self.attempts) - 1
+        execution = self.execution_of(last)
         is_forfeit = not self.submission.is_requeueable and self.is_casualty(last)
         if not is_forfeit and not (execution and execution.notes["end"]):
-            yield f"its last attempt, {last}, did not run to its end"
+            yield f"its last attempt, {self.attempts[last]}, did not run to its end"
 
     def twice(self) -> Iterator[str]:
         jobs = {attempt.job for attempt in self.attempts}
@@ -160,14 +166,14 @@ class Case:
 
     def disturbed(self) -> Iterator[str]:
         """Only a fault on its own nodes may cost a job an attempt."""
-        for attempt in self.attempts[:-1]:
-            if not self.is_casualty(attempt):
+        for number, attempt in enumerate(self.attempts[:-1]):
+            if not self.is_casualty(number):
                 yield f"no fault explains the end of the attempt {attempt}"
 
     def untrue(self) -> Iterator[str]:
         for number, attempt in enumerate(self.attempts):
             execution = self.execution_of(number)
-            if not execution or (self.is_casualty(attempt) and not self.submission.is_attached):
+            if not execution or (self.is_casualty(number) and not self.submission.is_attached):
                 continue
             if execution.notes["srun"]:
                 yield from self.untrue_of_step(attempt, execution)

@@ -28,6 +28,7 @@ from workload import FOR_EVER, Submission, Workload
 
 # A lost node's job needs another node to run on.
 AT_ONCE = len(NODES) - 1
+CONTROLLER_ROLES = ("leader", "standby")
 Affliction = Callable[[str], AbstractContextManager[None]]
 
 
@@ -87,7 +88,9 @@ class Faults:
             "login node": self.afflict_login,
             "agent": self.afflict_node,
             "lost node's agent": self.lose_node,
-        } | ({"database": self.afflict_database} if cluster.has_postgres else {})
+        }
+        if cluster.has_postgres:
+            places |= {"database": self.afflict_database, "standby": self.afflict_standby}
         kinds = {
             f"{place} {way}": (strike, affliction)
             for place, strike in places.items()
@@ -130,8 +133,11 @@ class Faults:
             if self.round == 1:
                 # Each new leader counts silence afresh, so this keeps a run of one round short.
                 deck.sort(key=lambda name: "lost" in name)
-            with ThreadPoolExecutor(1) as leaders, ThreadPoolExecutor(AT_ONCE) as others:
-                played = [(leaders if "leader" in n else others).submit(play, n) for n in deck]
+            with ThreadPoolExecutor(1) as controllers, ThreadPoolExecutor(AT_ONCE) as others:
+                played = [
+                    (controllers if n.startswith(CONTROLLER_ROLES) else others).submit(play, n)
+                    for n in deck
+                ]
             for card in played:
                 card.result()
             say(f"round {self.round} is over, with {self.workload.acknowledged} jobs acknowledged")
@@ -177,6 +183,13 @@ class Faults:
                     until("another leads", lambda: self.cluster.leader() not in (None, host))
                 self.linger(chance)
 
+    def afflict_standby(self, name: str, affliction: Affliction, chance: Random) -> None:
+        with self.turns["controllers"]:
+            leader = until("a controller leads", self.cluster.leader)
+            host = chance.choice([c for c in self.cluster.controllers if c != leader])
+            with self.noted(name, host, Harm.NONE), affliction(host):
+                self.linger(chance)
+
     def afflict_database(self, name: str, affliction: Affliction, chance: Random) -> None:
         with self.turns["db"], self.noted(name, "db", Harm.NONE), affliction("db"):
             self.linger(chance)
@@ -195,7 +208,8 @@ class Faults:
             time.sleep(chance.uniform(0, 0.5))
 
     def fill_spool(self, name: str, affliction: Affliction, chance: Random) -> None:
-        with self.some_node(chance) as node, self.noted(name, node, Harm.STEPS), affliction(node):
+        harm = Harm.LAUNCHES
+        with self.some_node(chance) as node, self.noted(name, node, harm), affliction(node):
             self.workload.submit(self.bulky_job(f"--nodelist={node}"))
             self.linger(chance)
 
