@@ -12,7 +12,7 @@ use crate::format::{self, APPLICATION_ID, MIGRATIONS, Migration};
 use crate::sql::{Batch, Connection, ROWS_PER_SCAN, Row, Value, Visitor, collecting, values};
 use crate::{Error, Location};
 
-const CACHE_KIBIBYTES: i32 = 8 << 10;
+const CACHE_KIBIBYTES: i32 = 2 << 10;
 
 /// `statfs` types of ext2/3/4, XFS, Btrfs, tmpfs, ZFS, F2FS and overlayfs.
 const LOCAL_FILE_SYSTEMS: [u32; 7] =
