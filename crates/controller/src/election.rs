@@ -53,6 +53,13 @@ fn name_of(candidate: &Candidate) -> String {
     format!("{} {}", candidate.host, candidate.address)
 }
 
+fn cluster_of(candidate: &Candidate) -> String {
+    match &candidate.directory {
+        Some(directory) => format!("the cluster in {directory} on {}", candidate.host),
+        None => "a cluster of hosts".to_owned(),
+    }
+}
+
 impl Election {
     pub fn new(database: &Database, own: Candidate, office: Arc<Office>) -> Self {
         Self {
@@ -71,13 +78,11 @@ impl Election {
 
     /// Two clusters in one database would take each other's lead, and then each other's jobs.
     pub fn check_company(&self) -> Result<(), Error> {
-        let is_stranger = |other: &Candidate| {
-            other.directory != self.own.directory
-                || other.directory.is_some() && other.host != self.own.host
-        };
+        let own = cluster_of(&self.own);
+        let is_stranger = |other: &Candidate| cluster_of(other) != own;
         match self.others()?.into_iter().find(|(other, alive)| *alive && is_stranger(other)) {
             Some((other, _)) => Err(Error::OtherCluster(Box::new(other))),
-            None => Ok(()),
+            None => Ok(self.lease.claim(&own)?),
         }
     }
 

@@ -86,9 +86,12 @@ pub enum Error {
 impl Error {
     /// Whether waiting for the database would be in vain.
     fn is_lasting(&self) -> bool {
-        use drover_store::Error::{Damaged, Foreign, Newer};
+        use drover_store::Error::{Claimed, Damaged, Foreign, Moved, Newer};
         match self {
-            Self::Store(error) => matches!(error, Newer { .. } | Foreign(_) | Damaged(_)),
+            Self::Store(error) => matches!(
+                error,
+                Newer { .. } | Foreign(_) | Damaged(_) | Moved { .. } | Claimed { .. }
+            ),
             _ => true,
         }
     }

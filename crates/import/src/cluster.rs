@@ -2,6 +2,7 @@
 
 use drover_model::units::duration;
 
+use crate::reasons::STANDBY;
 use crate::setting::{Record, Setting};
 use crate::table::Table;
 
@@ -44,10 +45,11 @@ fn controller(cluster: &Record, top: &mut Table) {
     let address = first.split_once('(').map_or(first, |(_, rest)| rest.trim_end_matches(')'));
     if top.carry(host, "controller", address) {
         top.comment_out_last();
-        host.leave(
+        let standby = if first == host.value { String::new() } else { format!("; {STANDBY}") };
+        host.leave(format_args!(
             "it is written as a comment, so that the file can be tried on any machine; \
-             uncomment `controller` for nodes to reach the controller there",
-        );
+             uncomment `controller` for nodes to reach the controller there{standby}"
+        ));
     }
 }
 
@@ -57,22 +59,29 @@ pub fn default_memory(record: &Record, table: &mut Table) {
 }
 
 fn scripts(cluster: &Record, top: &mut Table) {
+    let timeout = cluster.get("PrologEpilogTimeout");
     for (theirs, ours) in [("Prolog", "prolog"), ("Epilog", "epilog")] {
         // A pattern is left, with the reason that a second script has.
-        top.copy(cluster.get(theirs).filter(|path| !path.value.contains(['*', '?', '['])), ours);
+        let path = cluster.get(theirs).filter(|path| !path.value.contains(['*', '?', '[']));
+        if let Some(path) = path
+            && top.carry(path, ours, path.value.as_str())
+            && timeout.is_none()
+        {
+            path.leave("it is carried over, but a script always has a limit; see that script_timeout is long enough");
+        }
     }
     let reason = "a script always has a limit; set a long script_timeout";
-    top.copy_unless_zero(cluster.get("PrologEpilogTimeout"), "script_timeout", reason);
+    top.copy_unless_zero(timeout, "script_timeout", reason);
     let (program, interval) =
         (cluster.get("HealthCheckProgram"), cluster.get("HealthCheckInterval"));
-    top.copy(program, "health_check");
-    match interval {
-        Some(interval) if program.is_none() => interval.dismiss("there is no HealthCheckProgram"),
-        _ => top.copy_unless_zero(
-            interval,
-            "health_check_interval",
-            "the check is always repeated; set a long health_check_interval",
-        ),
+    match (program, interval) {
+        (None, _) => interval.into_iter().for_each(|it| it.dismiss("there is no HealthCheckProgram")),
+        (Some(program), None) => program.leave("with no HealthCheckInterval Slurm does not repeat it, and Drover always does; to have it, set health_check"),
+        (Some(_), Some(_)) => {
+            top.copy(program, "health_check");
+            let reason = "the check is always repeated; set a long health_check_interval";
+            top.copy_unless_zero(interval, "health_check_interval", reason);
+        }
     }
 }
 

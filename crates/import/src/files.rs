@@ -91,8 +91,13 @@ impl Reader {
             match statement {
                 Statement::Include { line, pattern } => self.include(&at(line), &pattern, lines)?,
                 Statement::Settings(pairs) => {
-                    let setting =
-                        |pair: syntax::Pair| Setting::new(at(pair.line), pair.key, pair.value);
+                    let setting = |pair: syntax::Pair| {
+                        let setting = Setting::new(at(pair.line), pair.key, pair.value);
+                        if pair.hides_more {
+                            setting.leave("what follows a password is not read; give the other settings a line of their own");
+                        }
+                        setting
+                    };
                     let settings: Vec<Setting> = pairs.into_iter().map(setting).collect();
                     if let Some(name) = settings.iter().find(|setting| setting.is("ClusterName")) {
                         self.cluster_name = Some(name.value.to_lowercase());

@@ -68,14 +68,15 @@ impl<'a> Devices<'a> {
     }
 
     pub fn declare(&self, node: &Record, own_lines: &[usize], table: &mut Table) {
-        let Some(gres) = node.get("Gres") else { return };
+        // Slurm offers only the GPUs that it is told of.
+        let Some(gres) = node.get("Gres") else { return table.put("gpus", 0) };
         let (counts, others) = split_gres(&gres.value);
         gres.carry();
         if !others.is_empty() {
             gres.leave(format!("{} is left out: {ONLY_GPUS}", others.join(", ")));
         }
         let declared = match Gpu::declared(&counts.join(",")) {
-            _ if counts.is_empty() => return,
+            _ if counts.is_empty() => return table.put("gpus", 0),
             Ok(declared) => declared,
             Err(why) => return gres.leave(why),
         };

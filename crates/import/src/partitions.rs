@@ -32,7 +32,8 @@ pub fn tables(lines: &[Line], cluster: &Record, nodes: &mut Nodes) -> Result<Vec
     }
     let preemption = Preemption::of(cluster);
     let mut tables = Vec::new();
-    for (place, (_, mut table, members, record)) in partitions.into_iter().enumerate() {
+    for (place, (name, mut table, members, record)) in partitions.into_iter().enumerate() {
+        table.about = format!("in {}, ", name.value);
         match record.get("Default") {
             Some(mark) if default == Some(place) => _ = table.carry(mark, "default", true),
             Some(mark) if mark.says_yes() => mark.dismiss("a later partition is the default"),

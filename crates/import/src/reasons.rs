@@ -8,6 +8,8 @@ use crate::setting::Setting;
 
 type Rule = (Weight, &'static str, &'static str);
 
+pub const STANDBY: &str =
+    "a standby needs a PostgreSQL `store`, and a file with its own `controller`";
 const SAME: &str = "Drover behaves so already";
 const UNKNOWN: &str = "Drover has no such setting";
 const WHOLE_JOBS: &str = "only a whole job's size can be limited, by MaxTRES on a QOS";
@@ -25,7 +27,7 @@ const CLUSTER: &[Rule] = &[
     (Needless, "SelectType=select/cons_tres SelectType=select/cons_res SelectType=cons_tres SelectType=cons_res \
       SelectTypeParameters=CR_Core_Memory", "cores, memory and GPUs are always shared out"),
     (Matters, "SelectType SelectTypeParameters", "cores, memory and GPUs are always shared out, so a job that wants whole nodes says --exclusive"),
-    (Matters, "SlurmctldHost BackupController BackupAddr", "a standby needs a PostgreSQL `store`, and a file with its own `controller`"),
+    (Matters, "SlurmctldHost BackupController BackupAddr", STANDBY),
     (Needless, "ControlMachine ControlAddr", "the controller's address comes from another key"),
     (Matters, "SlurmUser", "the daemons run as root; list other users who manage the cluster in `administrators`"),
     (Matters, "AuthAlt*", "the REST API has tokens of its own, from `scontrol token`"),
@@ -39,6 +41,8 @@ const CLUSTER: &[Rule] = &[
     (Needless, "JobAcctGather*", "each step's use is counted in full"),
     (Matters, "AcctGatherInterconnectType AcctGatherInfinibandType", "choose the sources of traffic counts under [traffic]"),
     (Matters, "AcctGather* ExtSensors*", "energy, file systems and profiles are not measured"),
+    (Matters, "TaskPlugin=task/none TaskPlugin=none TaskPlugin=task/affinity TaskPlugin=affinity",
+     "jobs are confined to their CPUs, memory and GPUs, so one that uses more memory than it asked for is ended"),
     (Needless, "ProctrackType TaskPlugin TaskPluginParam LaunchType ConstrainCores=yes ConstrainRAMSpace=yes \
       ConstrainDevices=yes ConstrainSwapSpace=yes AllowedRAMSpace=100 AllowedSwapSpace=0 Cgroup* TaskAffinity \
       AllowedDevicesFile IgnoreSystemd* EnableControllers", "jobs are confined to their CPUs, memory and GPUs wherever the agent has a cgroup"),
@@ -50,6 +54,7 @@ const CLUSTER: &[Rule] = &[
     (Matters, "Prolog Epilog", "Drover runs one script, by its full path; write one that calls the others"),
     (Matters, "TaskProlog TaskEpilog SrunProlog SrunEpilog", "a job gives these itself, as options of srun"),
     (Matters, "PrologSlurmctld EpilogSlurmctld", "scripts run only on nodes; on the controller, follow `drover events --json`"),
+    (Matters, "PrologTimeout EpilogTimeout", "both scripts have one limit; set script_timeout to the longer"),
     (Matters, "PrologFlags", "a prolog runs before a job's first step on each node; there is no extern step or X11 forwarding"),
     (Matters, "HealthCheckNodeState", "the check runs on every node, whatever its state"),
     (Matters, "PreemptType PreemptMode", SACCTMGR_PREEMPT),
@@ -77,10 +82,11 @@ const CLUSTER: &[Rule] = &[
 #[rustfmt::skip]
 const NODE: &[Rule] = &[
     (Needless, "CPUs Procs Boards Sockets SocketsPerBoard CoresPerSocket ThreadsPerCore RealMemory TmpDisk \
-      State=UNKNOWN State=IDLE State=FUTURE AutoDetect",
+      State=UNKNOWN State=IDLE AutoDetect",
      "each agent reports its own node; to offer less, set agent_cpus or agent_memory in that node's file"),
     (Needless, "NodeAddr BcastAddr Port", "each agent tells the controller where it is"),
     (Matters, "NodeHostname", "a node takes its host's name, unless it joins with `drover join --name`"),
+    (Matters, "State=FUTURE", "a node takes jobs as soon as it has joined"),
     (Matters, "State=CLOUD", "nodes are not started on demand"),
     (Matters, "State Reason", "once the node has joined, set it with `scontrol update NodeName=`"),
     (Matters, "CoreSpecCount CpuSpecList MemSpecLimit", "keep some back with agent_cpus or agent_memory in that node's file"),
@@ -92,7 +98,7 @@ const GRES: &[Rule] = &[
     (Needless, "Links Flags AutoDetect", "agents ask the GPUs' driver, and links play no part in the choice"),
     (Matters, "CPUs", "it may count cores or threads, so the driver's list is used; or write gpu_cpus"),
     (Matters, "NodeName Name Type Count File Files MultipleFiles Cores",
-     "no node that it serves has GPUs in its Gres; an agent offers those that it finds"),
+     "no node that it serves has GPUs in its Gres, so none is offered"),
 ];
 
 #[rustfmt::skip]

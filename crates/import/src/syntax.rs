@@ -9,6 +9,8 @@ pub struct Pair {
     pub line: usize,
     pub key: String,
     pub value: String,
+    /// It is a password, and what follows it on its line looks like further settings.
+    pub hides_more: bool,
 }
 
 /// It never quotes the file.
@@ -72,11 +74,13 @@ impl Joined {
             let problem = "this is not Key=Value; put a value that has spaces in double quotes";
             let (key, after) = key(rest).ok_or(Mistake { line, problem })?;
             let problem = "a double quote is never closed";
+            let hides_more =
+                is_secret(key) && after.split_whitespace().skip(1).any(|word| word.contains('='));
             let (value, after) = match is_secret(key) {
                 true => ("", ""),
                 false => value(after).ok_or(Mistake { line, problem })?,
             };
-            pairs.push(Pair { line, key: key.to_owned(), value: value.to_owned() });
+            pairs.push(Pair { line, key: key.to_owned(), value: value.to_owned(), hides_more });
             rest = after.trim_start();
         }
         Ok((!pairs.is_empty()).then_some(Statement::Settings(pairs)))

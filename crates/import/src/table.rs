@@ -11,12 +11,14 @@ use crate::setting::Setting;
 pub struct Table {
     header: &'static str,
     lines: String,
+    /// Begins each complaint, where one setting may serve several tables.
+    pub about: String,
 }
 
 impl Table {
     /// An empty header is the top of the file.
     pub fn new(header: &'static str) -> Self {
-        Self { header, lines: String::new() }
+        Self { header, lines: String::new(), about: String::new() }
     }
 
     /// Adds the key if Drover takes it after those so far, and otherwise tells `source` why not.
@@ -29,7 +31,8 @@ impl Table {
             return true;
         };
         self.lines.truncate(length);
-        source.leave(error.problem.split(", in \"").next().unwrap_or_default());
+        let problem = error.problem.split(", in \"").next().unwrap_or_default();
+        source.leave(format_args!("{}{problem}", self.about));
         false
     }
 

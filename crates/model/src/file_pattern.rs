@@ -41,6 +41,11 @@ pub fn expand(pattern: &[u8], job: &Job, place: Place<'_>) -> Bytes {
     substitute(pattern, |letter, width| {
         let padded = |number: u64| format!("{number:0width$}");
         let text = match (letter, place.step) {
+            (b'x', StepId::Batch)
+                if let Some(name) = job.run().and_then(|run| run.first_name.clone()) =>
+            {
+                return Some(name);
+            }
             (b'x', _) => return Some(job.spec.name.clone()),
             (b'A', _) => padded(job.family().0),
             (b'a', _) => padded(task.into()),

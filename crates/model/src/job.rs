@@ -274,6 +274,9 @@ pub struct Run {
     #[n(17)]
     #[cbor(default)]
     pub has_had_its_turn: bool,
+    /// The name that its output files were opened under, if the job has been renamed since.
+    #[n(18)]
+    pub first_name: Option<crate::Bytes>,
 }
 
 impl Job {

@@ -18,6 +18,7 @@ fn job(cpus: &[u32], resources: Resources) -> Job {
     let run = Run {
         gap: None,
         has_had_its_turn: false,
+        first_name: None,
         preemption: None,
         started: Timestamp::from_seconds(100),
         partition: "main".to_owned(),

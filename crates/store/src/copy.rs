@@ -1,7 +1,7 @@
 //! Copying a whole store to another, of either kind.
 //!
-//! The source is read in one transaction and never changed. The target is written in one, in the
-//! source's format, so a copy that fails leaves it empty.
+//! The source is read in one transaction. The target is written in one, in the source's format, so
+//! a copy that fails leaves it empty.
 
 use crate::format::{self, MIGRATIONS, Migration};
 use crate::postgres::Link;
@@ -17,24 +17,36 @@ pub struct Copied {
 
 /// Refuses a source that a controller has open, since the copy would soon be behind.
 pub fn copy(source: &Location, target: &Location) -> Result<Copied, Error> {
-    transfer(source, true, target)
+    transfer(&mut *open_source(source, true)?, target)
+}
+
+/// Copies, and then closes the source to controllers, which would run its jobs a second time.
+pub fn relocate(source: &Location, target: &Location) -> Result<Copied, Error> {
+    let mut source = open_source(source, true)?;
+    let copied = transfer(&mut *source, target)?;
+    let to = target.to_string();
+    source.rows(&Batch::of("UPDATE cluster SET moved_to = ?1", values![to.as_str()]))?;
+    Ok(copied)
 }
 
 /// Copies the source as it is at one instant, while its cluster carries on.
 pub fn back_up(source: &Location, target: &Location) -> Result<Copied, Error> {
-    transfer(source, false, target)
+    transfer(&mut *open_source(source, false)?, target)
 }
 
-fn transfer(from: &Location, alone: bool, to: &Location) -> Result<Copied, Error> {
-    if from.to_string() == to.to_string() {
-        return Err(Error::NotEmpty(to.to_string()));
-    }
-    let mut source: Box<dyn Connection> = match from {
+fn open_source(location: &Location, alone: bool) -> Result<Box<dyn Connection>, Error> {
+    Ok(match location {
         Location::File(path) => Box::new(Sqlite::existing(path, alone)?),
         Location::Postgres(database) => Box::new(Link::for_whole_store(database, alone)?),
-    };
+    })
+}
+
+fn transfer(source: &mut dyn Connection, to: &Location) -> Result<Copied, Error> {
+    if source.name() == to.to_string() {
+        return Err(Error::NotEmpty(source.name()));
+    }
     source.begin_snapshot()?;
-    let migrations = &MIGRATIONS[..format::check(&mut *source, &MIGRATIONS)?];
+    let migrations = &MIGRATIONS[..format::check(source, &MIGRATIONS)?];
     if migrations.is_empty() {
         return Err(Error::Empty(source.name()));
     }
@@ -58,12 +70,12 @@ fn transfer(from: &Location, alone: bool, to: &Location) -> Result<Copied, Error
     target.script("DELETE FROM cluster")?;
     let mut copied = Copied { jobs: 0 };
     for table in &tables {
-        let rows = table.copy(&mut *source, &mut *target)?;
+        let rows = table.copy(source, &mut *target)?;
         if table.name == "jobs" {
             copied.jobs = rows;
         }
     }
-    target.script("COMMIT")?;
+    target.script("UPDATE cluster SET moved_to = NULL; COMMIT")?;
     source.script("COMMIT")?;
     Ok(copied)
 }
@@ -82,9 +94,7 @@ pub fn tables(migrations: &[Migration]) -> Result<Vec<Table>, Error> {
         WHERE own.type = 'table' ORDER BY own.name, part.cid";
     let mut tables = Vec::<Table>::new();
     for row in model.rows(&Batch::of(query, values![]))? {
-        let text =
-            |column| row.bytes(column).map(|text| String::from_utf8_lossy(text).into_owned());
-        let (name, column) = (text(0)?, text(1)?);
+        let (name, column) = (row.text(0)?, row.text(1)?);
         match tables.last_mut() {
             Some(table) if table.name == name => table.columns.push(column),
             _ => tables.push(Table { name, columns: vec![column] }),

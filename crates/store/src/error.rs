@@ -19,6 +19,14 @@ pub enum Error {
         "the store {0} already holds a cluster, and was left untouched; name an empty database or a new file"
     )]
     NotEmpty(String),
+    #[error(
+        "the cluster has moved from {store} to {to}, and its jobs would run again here; use that store, or move back with `drover store copy`"
+    )]
+    Moved { store: String, to: String },
+    #[error(
+        "the database {store} holds unfinished jobs of {owner}; start that cluster and let them end, or give this one a database of its own. If that cluster is gone, restore a `drover store backup` into an empty database"
+    )]
+    Claimed { store: String, owner: String },
     #[error("the store's URL {0}")]
     Url(String),
     #[error("cannot open the store {store}: {cause}")]

@@ -29,7 +29,7 @@ use drover_model::{StepId, Timestamp};
 use minicbor::Encode;
 
 pub use commit::{Blob, Commit};
-pub use copy::{Copied, back_up, copy};
+pub use copy::{Copied, back_up, copy, relocate};
 pub use error::Error;
 pub use format::FORMAT_VERSION;
 pub use history::{Entry, Position, Window};

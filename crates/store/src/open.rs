@@ -40,7 +40,7 @@ impl Store {
             Error::Sqlite(cause) => Error::open(Location::File(path.into()), cause),
             error => error,
         })?;
-        Ok(Self::on(Backend::Sqlite(sqlite)))
+        Self::on(Backend::Sqlite(sqlite)).unless_moved(&Location::File(path.into()))
     }
 
     /// Any number of controllers may have a database open. This makes the tables if there are
@@ -49,13 +49,22 @@ impl Store {
         match location {
             Location::File(path) => Self::open(path),
             Location::Postgres(database) => {
-                Ok(Self::on(Backend::Postgres(Box::new(Session::for_store(database)?))))
+                let session = Box::new(Session::for_store(database)?);
+                Self::on(Backend::Postgres(session)).unless_moved(location)
             }
         }
     }
 
     fn on(backend: Backend) -> Self {
         Self { backend, epoch: 0, events_written: 0, pruned_to: None, found: Vec::new().into() }
+    }
+
+    fn unless_moved(self, location: &Location) -> Result<Self, Error> {
+        let query = Batch::of("SELECT moved_to FROM cluster WHERE moved_to IS NOT NULL", values![]);
+        match self.collect(&query, |row| row.text(0))?.pop() {
+            Some(to) => Err(Error::Moved { store: location.to_string(), to }),
+            None => Ok(self),
+        }
     }
 
     /// Takes the lead from whoever has it, and returns the new epoch with the cluster's secret.

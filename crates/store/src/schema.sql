@@ -5,7 +5,9 @@ CREATE TABLE cluster (
     -- Rises whenever a controller takes the lead. Being unique makes it a key to PostgreSQL's locks.
     epoch INTEGER NOT NULL UNIQUE,
     -- The key from which each step's secret is derived. The first leader sets it.
-    secret BLOB
+    secret BLOB,
+    -- The store that has taken this one's place. No controller opens this one any more.
+    moved_to TEXT
 ) STRICT;
 INSERT INTO cluster (epoch) VALUES (0);
 

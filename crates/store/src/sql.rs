@@ -72,6 +72,10 @@ impl Row {
         }
     }
 
+    pub fn text(&self, column: usize) -> Result<String, Error> {
+        Ok(String::from_utf8_lossy(self.bytes(column)?).into_owned())
+    }
+
     pub fn is_null(&self, column: usize) -> bool {
         self.0.get(column) == Some(&Value::Null)
     }

@@ -59,6 +59,7 @@ impl Cluster {
             freezes_without_lease: self.jobs[id].spec.is_requeueable(),
             frozen_until: None,
             has_had_its_turn: false,
+            first_name: None,
             preemption: None,
             gap: None,
             network,

@@ -84,7 +84,12 @@ impl Cluster {
     ) -> Result<(), Refusal> {
         let invalid = |what: &str| refuse(RefusalKind::InvalidRequest, job, what);
         match change.clone() {
-            JobChange::Name(name) => job.spec.make_mut().name = name,
+            JobChange::Name(name) => {
+                let old = std::mem::replace(&mut job.spec.make_mut().name, name);
+                if let JobState::Running(run) | JobState::Completing { run, .. } = &mut job.state {
+                    run.first_name.get_or_insert(old);
+                }
+            }
             JobChange::Comment(comment) => job.spec.make_mut().comment = comment,
             JobChange::AdminComment(comment) => {
                 caller.may_administer("write an administrator's comment")?;

@@ -52,10 +52,17 @@ pub fn run<Place: Args>(
 ) -> Result<()> {
     match action {
         Action::Copy { place, source, to } => {
-            let source = source.from.unwrap_or_default().source(|| find(&place))?;
             let is_elsewhere = to.is_some();
-            let target = to.unwrap_or_default().target(|| find(&place))?;
-            copy(&source, &target, is_elsewhere)
+            let (from, to) = (source.from.unwrap_or_default(), to.unwrap_or_default());
+            // A file that is named in full is a backup, which no cluster runs on.
+            let is_move = !from.is_file()? && !to.is_file()?;
+            copy(&from.source(|| find(&place))?, &to.target(|| find(&place))?, is_move)?;
+            if is_elsewhere && is_move {
+                note(
+                    "to use the copy, start the cluster with `drover up --store`, or change `store` in its configuration",
+                );
+            }
+            Ok(())
         }
         Action::Backup { place, source, file } => {
             backup::write(&source.from.unwrap_or_default().source(|| find(&place))?, &file)
@@ -63,11 +70,12 @@ pub fn run<Place: Args>(
     }
 }
 
-fn copy(source: &Location, target: &Location, is_elsewhere: bool) -> Result<()> {
+fn copy(source: &Location, target: &Location, is_move: bool) -> Result<()> {
     if source.to_string() == target.to_string() {
         bail!("the cluster's store is {source} already; name another with --from or --to");
     }
-    let copied = match drover_store::copy(source, target) {
+    let transfer = if is_move { drover_store::relocate } else { drover_store::copy };
+    let copied = match transfer(source, target) {
         Err(Error::InUse(store)) if store == source.to_string() => bail!(
             "the store {store} is in use; send SIGTERM to each controller in `drover status`, which \
              leaves jobs running, or take a copy under them with `drover store backup`"
@@ -75,10 +83,5 @@ fn copy(source: &Location, target: &Location, is_elsewhere: bool) -> Result<()> 
         copied => copied?,
     };
     note(format_args!("copied {} from {source} to {target}", count(copied.jobs, "job")));
-    if is_elsewhere {
-        note(
-            "to use the copy, start the cluster with `drover up --store`, or change `store` in its configuration",
-        );
-    }
     Ok(())
 }

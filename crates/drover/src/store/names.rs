@@ -71,7 +71,9 @@ impl Name {
         let Some(name) = &self.0 else { return Ok(Meaning::ClustersStore) };
         let (text, path) = (name.to_string_lossy(), Path::new(name));
         // A mistyped URL must not become the name of a file, with the password in it.
-        let is_url = text.contains(":/") || text.contains(':') && text.contains('@');
+        let is_url = text.contains(":/")
+            || text.contains(':') && text.contains('@')
+            || ["host=", "dbname=", "password="].iter().any(|keyword| text.contains(keyword));
         Ok(if is_url {
             Meaning::InFull(Location::Postgres(text.parse()?))
         } else if text.eq_ignore_ascii_case("sqlite") {
@@ -81,6 +83,10 @@ impl Name {
         } else {
             Meaning::InFull(Location::File(path.to_owned()))
         })
+    }
+
+    pub fn is_file(&self) -> Result<bool> {
+        Ok(matches!(self.meaning()?, Meaning::InFull(Location::File(_))))
     }
 
     pub fn source(&self, cluster: impl Fn() -> Result<Cluster>) -> Result<Location> {

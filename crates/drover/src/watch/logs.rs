@@ -194,11 +194,16 @@ impl Logs<'_> {
                 }
             }
         };
+        let is_discarded = |stream| {
+            OutputFile::of(job, stream).is_some_and(|file| file.path.as_os_str() == "/dev/null")
+        };
         match read() {
             Ok(printed) => return printed,
             Err(error) if error.kind() == io::ErrorKind::NotFound && !is_last_time => {}
             // Whoever sends one stream there has asked for it not to be kept.
-            Err(_) if stream == Stream::Error && file.path.as_os_str() == "/dev/null" => {}
+            Err(_)
+                if is_discarded(stream)
+                    && (stream == Stream::Error || !is_discarded(Stream::Error)) => {}
             Err(_) if reading.has_complained => {}
             Err(error) => {
                 note(format_args!("cannot read {path}, of job {}: {error}", job.reference()));

@@ -48,6 +48,25 @@ fn what_a_site_leaves_unsaid_means_what_it_means_to_slurm() {
 }
 
 #[test]
+fn what_changes_behaviour_is_listed_as_mattering() {
+    let cluster = Cluster::not_started();
+    for (line, words) in [
+        ("AccountingStoragePass=hunter2 DefMemPerCPU=2048", "what follows a password is not read"),
+        ("SlurmctldHost=head1,head2", "a standby needs"),
+        ("Prolog=/bin/true", "script_timeout"),
+        ("EpilogTimeout=3600", "script_timeout"),
+        ("HealthCheckProgram=/bin/true", "does not repeat it"),
+        ("TaskPlugin=task/none", "more memory than it asked for"),
+        ("NodeName=a State=FUTURE", "as soon as it has joined"),
+    ] {
+        cluster.write("slurm.conf", line);
+        let said = cluster.run("drover import slurm.conf").stderr;
+        let matters = said.split_once("look at each").unwrap_or_default().1;
+        assert!(matters.contains(words) && !said.contains("hunter2"), "{line}: {said}");
+    }
+}
+
+#[test]
 fn files_as_other_editors_save_them_give_the_same_result() {
     let cluster = with_site();
     cluster.output(r"sed -i -e '1s/^/\xef\xbb\xbf/; s/ /\t\xc2\xa0/g; s/$/ \r/' *.conf */*.conf");

@@ -43,6 +43,7 @@ fn a_cluster_moves_to_postgresql_and_back_with_its_queue_and_running_jobs() {
     stop_controller(&cluster);
     cluster.output(&there);
     cluster.run(&there).failed_saying("already holds a cluster");
+    cluster.run("drover up --dir \"$CLUSTER\"").failed_saying("the cluster has moved");
     cluster.up(&format!("--store '{url}'"));
     assert_eq!(cluster.output(RECORDS), before);
     assert_eq!(cluster.finish(cluster.submit("--wrap true"), "JobID"), "4");
@@ -58,6 +59,7 @@ fn a_cluster_moves_to_postgresql_and_back_with_its_queue_and_running_jobs() {
     stop_controller(&cluster);
     cluster.run(back).failed_saying("already holds a cluster");
     cluster.output(&format!("rm \"$CLUSTER\"/controller/drover.db* && {back}"));
+    cluster.run("drover up --dir \"$CLUSTER\"").failed_saying("the cluster has moved");
     server.stop();
     cluster.up("--store sqlite");
     assert_eq!(cluster.output(RECORDS), before);
@@ -178,6 +180,7 @@ fn the_setting_selects_postgresql_and_its_password_shows_nowhere() {
         "exec 2>&1; drover status; drover status --json; drover scontrol show config; drover doctor
          drover up; drover store backup backup; drover store backup --from {wrong} other
          drover store copy --from backup --to {wrong}; drover store copy --to {}
+         drover store copy --from backup --to 'dbname=other password=Secret'
          cat \"$CLUSTER\"/{{controller,nodes/*}}/daemon.log",
         url.replace("://", ":/")
     ));

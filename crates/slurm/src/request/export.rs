@@ -51,8 +51,10 @@ impl Export {
 
     pub fn select(&self, available: impl Iterator<Item = (Bytes, Bytes)>) -> Environment {
         let is_wanted = |(name, _): &(Bytes, Bytes)| {
-            let always = name.starts_with(b"SLURM_");
-            self.base == Base::All || always || self.named.iter().any(|named| named.0 == *name)
+            // A token must not reach compute nodes, or the store, unasked.
+            let is_implied =
+                (self.base == Base::All || name.starts_with(b"SLURM_")) && **name != *b"SLURM_JWT";
+            is_implied || self.named.iter().any(|named| named.0 == *name)
         };
         let mut selected: Environment = available.filter(is_wanted).collect();
         for (position, (name, value)) in self.named.iter().enumerate() {
@@ -84,7 +86,7 @@ mod tests {
     use super::*;
 
     fn exported(option: &str) -> String {
-        let available = [("A", "1"), ("B", "2"), ("SLURM_X", "3")];
+        let available = [("A", "1"), ("B", "2"), ("SLURM_JWT", "t"), ("SLURM_X", "3")];
         let export = Export::parse(option.as_bytes()).unwrap();
         let selected = export.select(available.into_iter().map(|(n, v)| (n.into(), v.into())));
         String::from_utf8(selected.pack().0).unwrap().replace('\0', " ")
@@ -93,6 +95,7 @@ mod tests {
     #[test]
     fn each_form_selects_its_variables() {
         assert_eq!(exported("all"), "A=1 B=2 SLURM_X=3 ");
+        assert_eq!(exported("SLURM_JWT"), "SLURM_JWT=t SLURM_X=3 ");
         assert_eq!(exported("NONE"), "SLURM_X=3 ");
         assert_eq!(exported("B,C=x=y,MISSING"), "B=2 C=x=y SLURM_X=3 ");
         assert_eq!(exported("A=0,ALL,B=it's,C='x,y'"), "A=1 B=it's C='x,y' SLURM_X=3 ");

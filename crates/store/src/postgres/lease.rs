@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::Session;
 use crate::open::only;
 use crate::sql::values;
-use crate::{Database, Error, FORMAT_VERSION};
+use crate::{Database, Error, FORMAT_VERSION, NOT_ENDED};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 const PING_PATIENCE: Duration = Duration::from_secs(5);
@@ -61,6 +61,18 @@ impl Lease {
         }
         let holder = if row.is_null(0) { None } else { Some(row.bytes(0)?.to_vec()) };
         Ok(Tenure { holder, epoch: row.integer(1)?, stamp: row.integer(2)? })
+    }
+
+    /// Makes the database `owner`'s, unless it holds unfinished jobs of another cluster, whose
+    /// nodes may still be running them.
+    pub fn claim(&self, owner: &str) -> Result<(), Error> {
+        let claim = "UPDATE cluster SET owner = $1 WHERE owner IS NULL
+            OR owner <> $1 AND NOT EXISTS (SELECT FROM jobs WHERE ended = $2)";
+        self.session.query(claim, values![owner, NOT_ENDED])?;
+        match only(self.session.query("SELECT owner FROM cluster", values![])?)?.text(0)? {
+            found if found == owner => Ok(()),
+            owner => Err(Error::Claimed { store: self.store.clone(), owner }),
+        }
     }
 
     pub fn is_own(&self, tenure: &Tenure) -> bool {

@@ -38,8 +38,6 @@ impl Session {
         if session.using(|link| format::check(link, &MIGRATIONS))? == 0 {
             session.migrate(&MIGRATIONS, None)?;
         }
-        // A role that lacks its grants learns so now, and not at its first job.
-        session.query("SELECT epoch FROM cluster", values![])?;
         Ok(session)
     }
 

@@ -132,6 +132,11 @@ impl FromStr for Database {
         let (mut connect_timeout, mut session) = (None, None);
         common.application_name("drover");
         for (key, value) in parameters(url)?.into_iter().filter(|(_, value)| !value.is_empty()) {
+            if key != "password" && value.to_ascii_lowercase().contains("password=") {
+                return Err(misplaced(
+                    "has password= inside another part; the first parameter follows a ?, and each other an &",
+                ));
+            }
             match key.as_str() {
                 "host" => hosts = value,
                 "port" => ports = value,
@@ -227,6 +232,10 @@ mod tests {
             for url in [
                 format!("postgres://ann:{password}@db/jobs"),
                 format!("postgres://ann@db/jobs?password={password}&Secret"),
+                format!("postgres://ann@db/jobs&password={password}"),
+                format!("postgres://db/jobs?user=ann?password={password}"),
+                format!("postgres://ann@db?password={password}"),
+                format!("host=db password={password}"),
                 format!("postgres:/ann:{password}@db/jobs"),
             ] {
                 let said = format!("{:?}", url.parse::<Database>());

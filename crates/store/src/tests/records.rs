@@ -96,6 +96,7 @@ pub fn ran(id: u64) -> (Job, Vec<Step>) {
         preemption: None,
         gap: None,
         has_had_its_turn: false,
+        first_name: None,
     };
     let spec = JobSpec {
         name: b"caf\xc3\xa9 \0\xff"[..].into(),

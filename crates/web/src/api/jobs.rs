@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use drover_client::Client;
 use drover_model::{
-    Bytes, JobAction, JobFilter, JobRef, NodeShare, RefusalKind, Timestamp, hostlist,
+    Bytes, JobAction, JobFilter, JobRef, NodeShare, RefusalKind, StateCode, Timestamp, hostlist,
 };
 use drover_slurm::shared::{exit_code, reason};
 use drover_wire::call::{History, Listing};
@@ -128,22 +128,53 @@ impl Named {
 /// The first record that the reference names, however long ago it ended.
 pub fn find(client: &Client, job: &JobRef) -> Result<drover_model::Job, Problem> {
     let (filter, history) = (JobFilter::job(job.clone()), Some(History::default()));
-    let mut found = Vec::new();
-    let listing = Listing { filter, history, most_rows: Some(1), ..Listing::default() };
-    client.add_page(&listing, &mut found)?;
     let unknown = || RefusalKind::UnknownJob.because(format!("there has never been a job {job}"));
-    Ok(found.into_iter().next().ok_or_else(unknown)?.job)
+    Ok(first(client, filter, history)?.ok_or_else(unknown)?)
+}
+
+fn first(
+    client: &Client,
+    filter: JobFilter,
+    history: Option<History>,
+) -> Result<Option<drover_model::Job>, Problem> {
+    let mut listing = Listing { filter, history, most_rows: Some(1), ..Listing::default() };
+    let mut found = Vec::new();
+    loop {
+        listing.after = client.add_page(&listing, &mut found)?;
+        if !found.is_empty() || listing.after.is_none() {
+            return Ok(found.into_iter().next().map(|entry| entry.job));
+        }
+    }
+}
+
+/// A client that polls an array must not see it completed before all of it has.
+fn least_complete(client: &Client, job: &JobRef) -> Result<drover_model::Job, Problem> {
+    use StateCode::*;
+    let any = find(client, job)?;
+    if any.array.is_none() {
+        return Ok(any);
+    }
+    let among =
+        |states: &[StateCode]| JobFilter { states: states.to_vec(), ..JobFilter::job(job.clone()) };
+    if let Some(unfinished) =
+        first(client, among(&[Pending, Running, Suspended, Completing]), None)?
+    {
+        return Ok(unfinished);
+    }
+    let failed = among(&[Cancelled, Failed, Timeout, NodeFail, OutOfMemory, Deadline, Preempted]);
+    Ok(first(client, failed, Some(History::default()))?.unwrap_or(any))
 }
 
 /// Read a job
 ///
-/// Its latest attempt. For all the tasks of an array, ask `/v1/history?job=ID`.
+/// Its latest attempt. An array is shown by a task that has not ended, or else one that did not
+/// complete, if it has any. For all the tasks of an array, ask `/v1/history?job=ID`.
 #[utoipa::path(get, path = "/v1/jobs/{job}", operation_id = "get_job", tag = "jobs", params(Named), responses(
     (status = 200, description = "The job", body = Job),
     (status = "default", description = "Refused", body = Problem),
 ))]
 pub async fn show(bearer: Bearer, Path(named): Path<Named>) -> Result<Response, Problem> {
-    bearer.answer(move |client| Ok(Job::from(&find(client, &named.reference()?)?))).await
+    bearer.answer(move |client| Ok(Job::from(&least_complete(client, &named.reference()?)?))).await
 }
 
 /// Cancel a job

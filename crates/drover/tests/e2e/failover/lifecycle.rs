@@ -33,6 +33,29 @@ fn down_cancels_jobs_past_a_frozen_leader_and_up_remembers_the_store() {
 }
 
 #[test]
+fn a_database_goes_to_another_cluster_only_when_its_jobs_have_ended() {
+    let pair = Pair::start("");
+    let job = pair.submit("--wrap './gate job'");
+    pair.await_gate("job");
+    pair.controllers().into_iter().for_each(|pid| signal(pid, Signal::KILL));
+    let other = Cluster::not_started();
+    let store = format!("--store '{}'", pair.postgres.url());
+    let up = format!("drover up --dir \"$CLUSTER\" {store}");
+    wait_until("the dead controllers are off the roll", || {
+        let ran = other.run(&up);
+        assert_ne!(ran.status, 0);
+        ran.stderr.contains("holds unfinished jobs of the cluster in")
+    });
+
+    pair.up("");
+    pair.open_gate("job");
+    assert_eq!(pair.finish(job, "State"), "COMPLETED");
+    pair.output("drover down");
+    other.up(&store);
+    assert_eq!(other.finish(job, "State"), "COMPLETED");
+}
+
+#[test]
 fn the_number_of_controllers_changes_under_a_running_job_but_the_store_does_not() {
     let pair = Pair::start("");
     let attached = pair.spawn("srun sh -c './gate job; echo bye'");

@@ -43,6 +43,25 @@ fn a_script_runs_with_its_directives_options_arguments_and_variables() {
 }
 
 #[test]
+fn an_array_reads_as_completed_only_when_all_of_it_has() {
+    let served = Served::start();
+    let cluster = &served.cluster;
+    let array =
+        cluster.submit("-a 1-3 --wrap '[ $SLURM_ARRAY_TASK_ID != 2 ] || { ./gate two; exit 1; }'");
+    let state = |job: String| served.get(&format!("/v1/jobs/{job}"))["state"].clone();
+    cluster.await_gate("two");
+    cluster.output(&format!("drover wait {array}_1 {array}_3"));
+    assert_eq!(state(array.to_string()), "RUNNING");
+    cluster.open_gate("two");
+    assert_eq!(cluster.run(&format!("drover wait {array}")).status, 1);
+    assert_eq!(state(array.to_string()), "FAILED");
+    assert_eq!(
+        state(format!("{array}_[1,3]").replace('[', "%5B").replace(']', "%5D")),
+        "COMPLETED"
+    );
+}
+
+#[test]
 fn a_retry_with_the_same_key_makes_one_job_even_across_a_restart() {
     let served = Served::start();
     let body = json!({"script": "#!/bin/sh\ntrue", "options": ["--hold"]});

@@ -59,6 +59,18 @@ fn tasks_streams_and_pbs_jobs_are_found_by_their_own_names() {
 }
 
 #[test]
+fn output_is_found_after_a_rename_and_beside_a_discarded_stream() {
+    let cluster = Cluster::start();
+    let job = cluster.submit("-J old -o %x.out --wrap './gate a; echo kept'");
+    cluster.await_gate("a");
+    cluster.output(&format!("scontrol update JobId={job} JobName=new"));
+    cluster.open_gate("a");
+    assert_eq!(cluster.output(&format!("drover logs -f {job}")), "kept");
+    let job = cluster.submit("--wait -o /dev/null -e errors --wrap 'echo bad >&2'");
+    assert_eq!(cluster.output(&format!("drover logs {job} 2>&1")), "bad");
+}
+
+#[test]
 fn what_has_no_output_says_why() {
     let cluster = Cluster::start();
     cluster.run("drover logs -f 99").failed_saying("there has never been a job 99");
