@@ -68,7 +68,10 @@ impl World {
     /// The warden obeys at once, and its answer takes time.
     pub fn ask_warden(&mut self, node: usize, order: CheckpointOrder) -> Option<Chore> {
         let (run, number) = (order.run, order.number);
-        let mishap = self.goes_wrong(self.mix.failed_work).then_some(Fault::Tool);
+        // Restores are rare, and at the common rate hardly a seed would see one fail.
+        let chances = if matches!(order.task, CheckpointTask::Restore { .. }) { 8 } else { 1 };
+        let mishap =
+            (0..chances).any(|_| self.goes_wrong(self.mix.failed_work)).then_some(Fault::Tool);
         let (phase, is_in_time) = match (&order.task, self.machines[node].sandboxes.get_mut(&run)) {
             (CheckpointTask::Freeze(_), Some(own)) if number > own.continued => {
                 (own.is_held, own.latest) = (true, own.latest.max(number));

@@ -2,7 +2,7 @@ use std::sync::mpsc;
 
 use crate::{Mechanism, Tally, simulate};
 
-const SEEDS: u64 = 600;
+const SEEDS: u64 = 2000;
 /// So that no mechanism hangs on one lucky seed.
 const LEAST_REACHED: u64 = 5;
 

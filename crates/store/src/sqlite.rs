@@ -20,7 +20,7 @@ const LOCAL_FILE_SYSTEMS: [u32; 7] =
 
 pub struct Sqlite {
     connection: rusqlite::Connection,
-    _lock: Option<File>,
+    _lock: Option<Lock>,
     name: String,
 }
 
@@ -59,7 +59,7 @@ impl Sqlite {
         Ok(Self { connection, _lock: None, name: "in memory".to_owned() })
     }
 
-    fn connect(path: &Path, lock: Option<File>, is_local: bool) -> Result<Self, Error> {
+    fn connect(path: &Path, lock: Option<Lock>, is_local: bool) -> Result<Self, Error> {
         let has_log = Path::new(&[path.as_os_str(), "-wal".as_ref()].join("".as_ref())).exists();
         let connect = || {
             let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
@@ -207,9 +207,18 @@ fn lock_path(path: &Path) -> PathBuf {
     path.with_added_extension("lock")
 }
 
-fn lock(store: &Path, file: File) -> Result<File, Error> {
+struct Lock(File);
+
+impl Drop for Lock {
+    /// Closing would not do it while a child that has yet to `exec` has the file too.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+fn lock(store: &Path, file: File) -> Result<Lock, Error> {
     match file.try_lock() {
-        Ok(()) => Ok(file),
+        Ok(()) => Ok(Lock(file)),
         Err(TryLockError::WouldBlock) => Err(Error::InUse(name(store))),
         Err(TryLockError::Error(error)) => Err(Error::open(name(store), error)),
     }

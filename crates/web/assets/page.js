@@ -2,7 +2,7 @@
 
 import { forgetToken, gather, get, hasToken, keepToken } from "./api.js";
 import { byId, followTips, isolated } from "./elements.js";
-import { loadJob, wantedJob } from "./job.js";
+import { loadJob } from "./job.js";
 import { drawFigures, drawNodes } from "./nodes.js";
 import { loadQueue } from "./queue.js";
 import { loadTimeline } from "./timeline.js";
@@ -100,13 +100,16 @@ byId("leave").addEventListener("click", () => {
   location.reload();
 });
 byId("span").addEventListener("change", refresh);
-byId("close").addEventListener("click", () => byId("job").close());
+// The address changes first, or a load under way would open the panel again.
+function closeJob() {
+  history.replaceState(null, "", location.pathname);
+  byId("job").close();
+}
+byId("close").addEventListener("click", closeJob);
 byId("job").addEventListener("click", ({ target, clientX }) => {
-  if (target === byId("job") && clientX < target.getBoundingClientRect().left) target.close();
+  if (target === byId("job") && clientX < target.getBoundingClientRect().left) closeJob();
 });
-byId("job").addEventListener("close", () => {
-  if (wantedJob() && hasToken()) history.replaceState(null, "", location.pathname);
-});
+byId("job").addEventListener("cancel", closeJob);
 addEventListener("hashchange", () => {
   if (takeTokenFromAddress()) refresh();
   else if (hasToken()) loadJob().catch(fail);

@@ -15,7 +15,7 @@ pub fn parse(text: &str) -> Result<Dependency, Invalid> {
     }
     let mut previous = DependencyEvent::Ended;
     for term in text.split([',', '?']).map(str::trim).filter(|term| !term.is_empty()) {
-        if term.eq_ignore_ascii_case("singleton") {
+        if without_state(term).eq_ignore_ascii_case("singleton") {
             dependency.conditions.push(Condition::Singleton);
             continue;
         }
@@ -52,9 +52,13 @@ fn event(kind: &str) -> Result<DependencyEvent, Invalid> {
     })
 }
 
+/// squeue prints `afterok:12(unfulfilled)`, and people paste that back.
+fn without_state(text: &str) -> &str {
+    text.split_once('(').map_or(text, |(condition, _)| condition)
+}
+
 fn condition(text: &str, event: DependencyEvent) -> Result<Condition, Invalid> {
-    // squeue prints `afterok:12(unfulfilled)`, and people paste that back.
-    let text = text.split_once('(').map_or(text, |(job, _)| job);
+    let text = without_state(text);
     let (job, event) = match (text.split_once('+'), event) {
         (None, _) => (text, event),
         (Some((job, delay)), DependencyEvent::Started { .. }) => {
@@ -80,6 +84,7 @@ mod tests {
             Condition::Singleton,
         ];
         assert_eq!(parse("afterok:1:2_3,4,AFTER:5+2,singleton").unwrap().conditions, expected);
+        assert_eq!(parse("singleton(unfulfilled)").unwrap().conditions, [Condition::Singleton]);
         assert!(parse("afterok:1?afternotok:2").unwrap().any);
         for bad in ["afterok", "afterok:", "later:1", "afterok:1+2", "after:1,after:2?after:3"] {
             assert!(parse(bad).is_err(), "{bad}");
