@@ -104,6 +104,8 @@ byId("span").addEventListener("change", refresh);
 function closeJob() {
   history.replaceState(null, "", location.pathname);
   byId("job").close();
+  // Chromium gives a field its focus back but no caret, so that typing would go nowhere.
+  document.activeElement.select?.();
 }
 byId("close").addEventListener("click", closeJob);
 byId("job").addEventListener("click", ({ target, clientX }) => {

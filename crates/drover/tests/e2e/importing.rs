@@ -59,7 +59,7 @@ fn what_changes_behaviour_is_listed_as_mattering() {
         ("TaskPlugin=task/none", "more memory than it asked for"),
         ("NodeName=a State=FUTURE", "as soon as it has joined"),
     ] {
-        cluster.write("slurm.conf", line);
+        cluster.write("slurm.conf", format!("ClusterName=a\n{line}\n"));
         let said = cluster.run("drover import slurm.conf").stderr;
         let matters = said.split_once("look at each").unwrap_or_default().1;
         assert!(matters.contains(words) && !said.contains("hunter2"), "{line}: {said}");
