@@ -126,7 +126,8 @@ impl World {
             let rule = format!("a job stays {}", job.code().name());
             let is_last = self.now >= self.mix.storm_ends + PATIENCE * self.mix.lease;
             return Some(if is_last {
-                format!("{rule}: {}, {:?}", trace::job(job), self.reason_of(job))
+                let (reason, resources) = (self.reason_of(job), &job.spec.resources);
+                format!("{rule}: {}, {reason:?}, {resources:?}", trace::job(job))
             } else {
                 rule
             });

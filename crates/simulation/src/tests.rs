@@ -3,13 +3,16 @@ use std::sync::mpsc;
 use crate::{Mechanism, Tally, simulate};
 
 const SEEDS: u64 = 2000;
+/// A requeue of a job that has outlived its images, a restore that needs one node among unlike
+/// ones, and preemption from behind a wide job in a full cluster.
+const RARE: [u64; 3] = [486_534, 740_227, 888_928];
 /// So that no mechanism hangs on one lucky seed.
 const LEAST_REACHED: u64 = 5;
 
 #[test]
 fn the_invariants_hold_while_every_mechanism_is_reached() {
     let mut tally = Tally::default();
-    for seed in 0..SEEDS {
+    for seed in (0..SEEDS).chain(RARE) {
         let verdict = simulate(seed, None);
         assert_eq!(verdict.failure, None, "for the trace: cargo run -p drover-simulation {seed}");
         tally.add(&verdict.tally);

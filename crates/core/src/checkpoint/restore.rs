@@ -30,6 +30,10 @@ impl Cluster {
     /// The finished attempt is about to be followed by another.
     pub(crate) fn prepare_next_attempt(&mut self, id: JobId) {
         if self.checkpoints.get(id).is_none() {
+            // A job that is called back from the history may have outlived its images.
+            if self.jobs[id].resumption.is_some() {
+                self.follow_latest_image(id);
+            }
             return;
         }
         // Whoever requeues a job that has done its work wants it done again.

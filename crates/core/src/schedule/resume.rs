@@ -56,23 +56,32 @@ impl<'a> Shape<'a> {
             end == 0
                 || rest.get(end).is_none_or(|next| next.node.weight != rest[end - 1].node.weight)
         });
-        ends.find_map(|end| {
-            let optional = rest[..end].iter().map(|&fit| (fit, false));
-            let mut fits: Vec<_> = needed.iter().map(|&fit| (fit, true)).chain(optional).collect();
-            fits.sort_by_key(|(fit, _)| fit.position);
-            let mut spare = self.layout.len().checked_sub(needed.len())?;
-            let mut chosen = Vec::new();
-            for (fit, is_needed) in fits {
-                let saved = self.layout.get(chosen.len());
-                let suits = saved.is_some_and(|saved| self.portion_for(saved, fit.node).is_some());
-                if is_needed && !suits {
-                    return None;
-                } else if is_needed || (suits && spare > 0) {
-                    spare -= usize::from(!is_needed);
-                    chosen.push(fit);
-                }
-            }
-            (chosen.len() == self.layout.len()).then_some(chosen)
+        ends.find_map(|end| self.first_for_layout(needed, &rest[..end])).or_else(|| {
+            // An early node can push a needed one to a share that is too big for it. The nodes
+            // that the job was saved on never do.
+            let was_on = |fit: &&Fit<'_>| {
+                self.layout.binary_search_by(|share| share.node.cmp(fit.node.name)).is_ok()
+            };
+            self.first_for_layout(needed, &Vec::from_iter(rest.iter().filter(was_on).copied()))
         })
+    }
+
+    fn first_for_layout<'f>(&self, needed: &[Fit<'f>], rest: &[Fit<'f>]) -> Option<Vec<Fit<'f>>> {
+        let optional = rest.iter().map(|&fit| (fit, false));
+        let mut fits: Vec<_> = needed.iter().map(|&fit| (fit, true)).chain(optional).collect();
+        fits.sort_by_key(|(fit, _)| fit.position);
+        let mut spare = self.layout.len().checked_sub(needed.len())?;
+        let mut chosen = Vec::new();
+        for (fit, is_needed) in fits {
+            let saved = self.layout.get(chosen.len());
+            let suits = saved.is_some_and(|saved| self.portion_for(saved, fit.node).is_some());
+            if is_needed && !suits {
+                return None;
+            } else if is_needed || (suits && spare > 0) {
+                spare -= usize::from(!is_needed);
+                chosen.push(fit);
+            }
+        }
+        (chosen.len() == self.layout.len()).then_some(chosen)
     }
 }

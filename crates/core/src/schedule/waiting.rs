@@ -78,8 +78,13 @@ impl<'a> Pass<'a> {
         let from = match purpose {
             Purpose::Estimate if self.estimate(request) && !is_in_order => return,
             Purpose::Decide if is_in_order => self.cluster.now,
-            // No later job can start, so there is nothing to keep it from.
-            Purpose::Decide if self.calendar.free_cpus == 0 => return,
+            // No later job can start or make room, so there is nothing to keep it from.
+            Purpose::Decide
+                if self.calendar.free_cpus == 0
+                    && !self.standings.can_preempt(request.standing) =>
+            {
+                return;
+            }
             Purpose::Decide if self.book_earliest(request) => return,
             _ => INDEFINITE,
         };
