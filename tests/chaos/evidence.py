@@ -136,8 +136,8 @@ class Case:
     def lost(self) -> Iterator[str]:
         """An acknowledged job runs to its end, unless it forbids a second try and needs one."""
         if not self.submission.job:
-            if self.executions and not self.attempts:
-                yield "it ran, but the history lacks it"
+            if not self.attempts and any(execution.words("task") for execution in self.executions):
+                yield "its tasks ran, but the history lacks it"
             return
         if {attempt.job for attempt in self.attempts} != {self.submission.job}:
             yield f"it was acknowledged as {self.submission.job}, which the history lacks"
