@@ -53,3 +53,9 @@ fn the_longest_pmi_message_may_arrive_in_pieces() {
     let padding = "x".repeat(drover_node::pmi::dialect::MESSAGE_BYTES - 16);
     assert!(pmi::check(format!("mcmd=spawn\narg1={padding}\nendcmd\n").as_bytes()));
 }
+
+#[test]
+fn a_size_in_bytes_has_the_limit_of_any_other() {
+    formats::check(b"3059496729496729501");
+    assert!(formats::check(b"1152921504606846976"));
+}

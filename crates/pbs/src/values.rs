@@ -34,9 +34,10 @@ pub fn megabytes(text: &str) -> Result<u64, Invalid> {
     let (amount, unit) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let count = |factor: u64| amount.parse::<u64>().ok()?.checked_mul(factor);
+    let of_bytes = |bytes: u64| size::megabytes(&format!("{}k", bytes.div_ceil(1 << 10))).ok();
     let megabytes = match (unit, unit.strip_suffix('w')) {
-        ("" | "b", _) => count(1).map(|bytes| bytes.div_ceil(1 << 20)),
-        ("w", _) => count(8).map(|bytes| bytes.div_ceil(1 << 20)),
+        ("" | "b", _) => count(1).and_then(of_bytes),
+        ("w", _) => count(8).and_then(of_bytes),
         (_, Some(prefix)) => count(8).and_then(|n| size::megabytes(&format!("{n}{prefix}")).ok()),
         _ => size::megabytes(&text).ok().filter(|_| text.ends_with(char::is_alphabetic)),
     };
