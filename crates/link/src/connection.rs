@@ -99,7 +99,11 @@ impl Reader {
                 if let Some(allowance) = &mut self.allowance {
                     allowance.cover(&mut self.frames).await;
                 }
-                let count = self.stream.read(self.frames.space()).await?;
+                let count = match self.stream.read(self.frames.space()).await {
+                    // A daemon that ends takes no leave of TLS, and a frame shows if it was cut.
+                    Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => 0,
+                    count => count?,
+                };
                 self.frames.filled(count)?;
             }
         };
@@ -184,5 +188,34 @@ impl Writer {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::Pin;
+    use std::task::{Context, Poll};
+
+    use tokio::io::ReadBuf;
+
+    use super::*;
+
+    struct EndedWithoutLeave;
+
+    impl AsyncRead for EndedWithoutLeave {
+        fn poll_read(
+            self: Pin<&mut Self>,
+            _: &mut Context,
+            _: &mut ReadBuf,
+        ) -> Poll<io::Result<()>> {
+            Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()))
+        }
+    }
+
+    #[test]
+    fn a_peer_that_takes_no_leave_of_tls_has_closed_the_connection() {
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let mut reader = Connection::new(EndedWithoutLeave, tokio::io::sink()).reader;
+        assert!(matches!(runtime.block_on(reader.next::<String>()), Err(FrameError::Closed)));
     }
 }
